@@ -1,0 +1,3 @@
+from runner_agent.cli import main
+
+main()

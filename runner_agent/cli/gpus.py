@@ -1,0 +1,90 @@
+"""`gpus`."""
+
+import time
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from runner_agent.cli.options import Debug, Json
+from runner_agent.cli.printing import print_json, print_line, print_table, say
+from runner_agent.config.values import format_duration, format_size
+
+if TYPE_CHECKING:
+    from runner_agent.gpu.status import GpuStatus
+
+
+def gpus(
+    accept_memory: Annotated[
+        str | None,
+        typer.Option(
+            metavar="GPU", help="End a quarantine for memory, taking the present use as the idle level."
+        ),
+    ] = None,
+    json: Json = False,
+    debug: Debug = False,
+) -> None:
+    """List the GPUs, their health and who holds them.
+
+    Example: gpu-runner gpus --json
+    """
+    from runner_agent.config.settings import load_settings
+    from runner_agent.gpu.nvml import NoDriver
+    from runner_agent.gpu.status import accept_memory_level, gpu_statuses
+    from runner_agent.jobs.sweep import Sweeper
+
+    settings = load_settings()
+    if accept_memory is not None:
+        accept_memory_level(accept_memory, settings)
+    try:
+        statuses, why_none = (
+            gpu_statuses(settings, Sweeper(settings.lease_dir, say).look),
+            "the driver finds none",
+        )
+    except NoDriver as error:
+        statuses, why_none = [], error.cause
+    if json:
+        print_json({"gpus": [_document(status) for status in statuses]})
+    if not statuses:
+        print_line(f"no GPUs: {why_none}")
+    elif not json:
+        print_table(["gpu", "name", "uuid", "memory", "health", "state", "detail"], list(map(_row, statuses)))
+
+
+def _health(status: "GpuStatus") -> str:
+    statuses = {finding.status for finding in status.findings}
+    return "fail" if "fail" in statuses else "warn" if "warn" in statuses else "pass"
+
+
+def _document(status: "GpuStatus") -> dict[str, Any]:
+    gpu, holder = status.gpu, status.holder
+    return {
+        "index": gpu.index_on_host,
+        "uuid": gpu.uuid or None,
+        "name": gpu.name or None,
+        "minor": gpu.minor,
+        "compute_capability": gpu.compute_capability,
+        "memory_total_bytes": gpu.memory_bytes,
+        "memory_used_bytes": status.used_bytes,
+        "offered": status.offered,
+        "health": _health(status),
+        "state": status.state,
+        "reason": status.reason,
+        "holder": holder
+        and {"job": holder.name, "user": holder.user, "pid": holder.pid, "since": status.since},
+        "findings": [asdict(finding) for finding in status.findings],
+    }
+
+
+def _row(status: "GpuStatus") -> list[str]:
+    gpu = status.gpu
+    details = [status.reason, *(str(finding) for finding in status.findings if finding.status == "warn")]
+    if status.holder and status.since:
+        details.insert(0, f"{status.holder}, for {format_duration(max(time.time() - status.since, 0))}")
+    if not status.offered:
+        details.append("not on offer here")
+    memory = " / ".join(
+        "?" if size is None else format_size(size) for size in (status.used_bytes, gpu.memory_bytes)
+    )
+    cells = [gpu.name or "?", gpu.uuid or "?", memory, _health(status), status.state]
+    return [str(gpu.index_on_host), *cells, "; ".join(filter(None, details))]

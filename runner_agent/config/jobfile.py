@@ -1,0 +1,136 @@
+"""Loading a job file. Everything that can be wrong with it is found here, before anything starts."""
+
+import dataclasses
+import graphlib
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from runner_agent.config import limits, schema
+from runner_agent.config.document import load_document
+from runner_agent.config.expressions import Budget
+from runner_agent.config.job_row import RowReader, check_event_name, event_names
+from runner_agent.config.matrix import Row, expand_matrix
+from runner_agent.config.model import Job, JobFile
+from runner_agent.config.nodes import Items, Node, Scalar, Table, as_scalar, as_scalars, as_table
+from runner_agent.errors import InputError, suggest
+
+
+def load_job_file(path: Path) -> JobFile:
+    root = as_table(load_document(path), "the job file", schema.FILE_KEYS)
+    if "on" in root.values:
+        _check_triggers(root.values["on"])
+    listed = as_table(root.values["jobs"], '"jobs"') if "jobs" in root.values else None
+    if listed is None or not listed.values:
+        raise InputError("the file has no jobs", 'add "jobs", with a job under it', root.where)
+    if len(listed.values) > limits.MAX_JOB_IDS:
+        raise InputError(f"the file has more than {limits.MAX_JOB_IDS} jobs", "split it", listed.where)
+    tables = {
+        job_id: as_table(node, f'job "{job_id}"', schema.JOB_KEYS) for job_id, node in listed.values.items()
+    }
+    ancestors = _ancestors(tables)
+    budget = Budget()
+    file_env = RowReader(Row({}), budget).env(root)
+    jobs: list[Job] = []
+    for job_id, table in tables.items():
+        where = listed.keys[job_id]
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,99}", job_id):
+            hint = "use up to 100 letters, digits, - and _, and start with a letter or _"
+            raise InputError(f'"{job_id}" cannot be the id of a job', hint, where)
+        rows = expand_matrix(table.values["matrix"]) if "matrix" in table.values else [Row({})]
+        jobs += [RowReader(row, budget).job(job_id, where, table, file_env) for row in rows]
+        if len(jobs) > limits.MAX_JOBS:
+            raise InputError(
+                f"the matrices have more than {limits.MAX_JOBS:,} rows in all", "split the file", where
+            )
+    jobs = _named_apart(jobs)
+    _check_artifacts(jobs, ancestors)
+    name = as_scalar(root.values["name"], '"name"').text if "name" in root.values else ""
+    return JobFile(path, name or path.stem, tuple(jobs), ancestors)
+
+
+def matching_names(pattern: str, names: Iterable[str]) -> list[str]:
+    return [name for name in names if name == pattern or fnmatchcase(name, pattern)]
+
+
+def _check_triggers(node: Node) -> None:
+    if not isinstance(node, Table):
+        event_names(node, '"on"')
+        return
+    for event, settings in node.values.items():
+        check_event_name(event, node.keys[event])
+        if event == "schedule":
+            for entry in settings.items if isinstance(settings, Items) else [settings]:
+                if isinstance(entry, Table):
+                    entry = as_table(entry, "a schedule", ["cron"]).values.get("cron", entry)
+                if len(as_scalar(entry, "a schedule").text.split()) != 5:
+                    raise InputError("a schedule has five fields", 'write it as "0 0 * * *"', entry.where)
+        elif not (isinstance(settings, Scalar) and settings.is_null):
+            for key, value in as_table(settings, f'"{event}"', schema.FILTER_KEYS).values.items():
+                as_scalars(value, f'"{key}"')
+
+
+def _ancestors(tables: dict[str, Table]) -> dict[str, frozenset[str]]:
+    needs = {job_id: as_scalars(table.values.get("needs"), '"needs"') for job_id, table in tables.items()}
+    for job_id, needed in needs.items():
+        for need in needed:
+            if need.text not in tables:
+                cause = f'job "{job_id}" needs "{need.text}", which does not exist'
+                raise InputError(cause, suggest(need.text, tables, "jobs"), need.where)
+    graph = {job_id: [need.text for need in needed] for job_id, needed in needs.items()}
+    ancestors: dict[str, frozenset[str]] = {}
+    try:
+        for job_id in graphlib.TopologicalSorter(graph).static_order():
+            ancestors[job_id] = frozenset(graph[job_id]).union(*(ancestors[need] for need in graph[job_id]))
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        raise InputError(
+            f"the jobs form a cycle: {' needs '.join(cycle)}",
+            'remove one of these "needs"',
+            tables[cycle[0]].keys["needs"],
+        ) from None
+    return ancestors
+
+
+def _named_apart(jobs: list[Job]) -> list[Job]:
+    taken: set[str] = set()
+    copies: dict[str, int] = {}
+    named = []
+    for job in jobs:
+        name = job.name
+        while name in taken:
+            copies[job.name] = copies.get(job.name, 1) + 1
+            name = f"{job.name} #{copies[job.name]}"
+        taken.add(name)
+        named.append(job if name == job.name else dataclasses.replace(job, name=name))
+    return named
+
+
+def _check_artifacts(jobs: list[Job], ancestors: dict[str, frozenset[str]]) -> None:
+    uploaders: dict[str, Job] = {}
+    for job in jobs:
+        if job.upload and job.when != "never":
+            first = uploaders.setdefault(job.upload.name, job)
+            if first is not job:
+                raise InputError(
+                    f'"{first.name}" and "{job.name}" both upload an artifact named "{job.upload.name}"',
+                    "give each its own name, such as wheel-${{ matrix.python }}",
+                    job.upload.where,
+                )
+    wanted = {
+        (job.id, pattern): where
+        for job in jobs
+        if job.when != "never"
+        for pattern, where in job.downloads.items()
+    }
+    for (job_id, pattern), where in wanted.items():
+        sources = {uploaders[name].id for name in matching_names(pattern, uploaders)}
+        if not sources & ancestors[job_id]:
+            raise InputError(
+                f'no job that "{job_id}" needs uploads an artifact matching "{pattern}"',
+                f'add "{min(sources)}" to its "needs"'
+                if sources
+                else suggest(pattern, uploaders, "artifacts"),
+                where,
+            )

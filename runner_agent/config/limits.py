@@ -1,0 +1,12 @@
+"""Limits on what people write. Past them, input is refused before it can cost time or memory."""
+
+MAX_FILE_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 50_000  # with aliases expanded
+MAX_MATRIX_ROWS = 256
+MAX_MATRIX_AXES = 32
+MAX_MATRIX_COMBINATIONS = 65_536  # before `exclude`
+MAX_MATRIX_LIST = 1_024  # values of an axis, or entries of `include` or `exclude`
+MAX_JOB_IDS = 512
+MAX_JOBS = 4_096  # rows of all matrices together
+MAX_EXPANDED_BYTES = 32 << 20  # all text, with aliases and matrices expanded

@@ -1,0 +1,64 @@
+"""A job file, checked and with its matrices expanded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from runner_agent.config.matrix import Value
+from runner_agent.config.nodes import Location
+from runner_agent.config.values import GpuCount
+
+When = Literal["success", "failure", "always", "never"]
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    script: str
+    shell: tuple[str, ...]  # "{0}" stands for the script's file
+    env: Mapping[str, str]
+    working_directory: str
+    continue_on_error: bool
+    when: When
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    when: When | None  # None when the file does not say
+    where: Location
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One row of one job."""
+
+    id: str
+    name: str
+    where: Location
+    matrix: dict[str, Value]
+    fail_fast: bool
+    needs: tuple[str, ...]
+    events: tuple[str, ...]
+    when: When
+    runner: tuple[str, ...]
+    image: str | None
+    gpus: GpuCount
+    python: str | None
+    timeout_seconds: float
+    grace_seconds: float
+    shm_bytes: int | None
+    env: Mapping[str, str]
+    secrets: Mapping[str, Location]
+    downloads: Mapping[str, Location]
+    upload: Upload | None
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class JobFile:
+    path: Path
+    name: str
+    jobs: tuple[Job, ...]
+    ancestors: Mapping[str, frozenset[str]]  # by job id: all that it needs, directly or not

@@ -1,0 +1,74 @@
+"""A parsed file: text as it was spelt, with the line that it stood on."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from runner_agent.errors import InputError, suggest
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Scalar(NamedTuple):
+    where: Location
+    text: str
+    style: str = ""  # YAML's mark: empty when unquoted, else one of ' " | >
+
+    @property
+    def is_null(self) -> bool:
+        return not self.style and self.text in ("", "~", "null", "Null", "NULL")
+
+
+class Items(NamedTuple):
+    where: Location
+    items: list["Node"]
+
+
+class Table(NamedTuple):
+    where: Location
+    values: dict[str, "Node"]
+    keys: dict[str, Location]
+
+
+Node = Scalar | Items | Table
+
+
+def _wrong_kind(node: Node, what: str, expected: str, hint: str) -> InputError:
+    if isinstance(node, Scalar):
+        found = "empty" if node.is_null else "a single value"
+    else:
+        found = "a list" if isinstance(node, Items) else "a mapping"
+    return InputError(f"{what} must be {expected}, but is {found}", hint, node.where)
+
+
+def as_scalar(node: Node, what: str) -> Scalar:
+    if not isinstance(node, Scalar):
+        raise _wrong_kind(node, what, "a single value", "quote text that starts with [ or {, or holds ': '")
+    return node
+
+
+def as_list(node: Node, what: str) -> list[Node]:
+    if not isinstance(node, Items):
+        raise _wrong_kind(node, what, "a list", "write [a, b], or one item a line after '- '")
+    return node.items
+
+
+def as_scalars(node: Node | None, what: str) -> list[Scalar]:
+    """A list of values; one value stands for a list of one."""
+    if node is None or isinstance(node, Scalar):
+        return [] if node is None or node.is_null else [node]
+    return [as_scalar(item, f"each item of {what}") for item in as_list(node, what)]
+
+
+def as_table(node: Node, what: str, known: Collection[str] | None = None) -> Table:
+    if not isinstance(node, Table):
+        raise _wrong_kind(node, what, "a mapping", "write 'key: value' lines, indented alike")
+    for key, where in node.keys.items():
+        if known is not None and key not in known:
+            raise InputError(f'unknown key "{key}" in {what}', suggest(key, known), where)
+    return node

@@ -1,0 +1,74 @@
+"""The machine's settings, read from the environment."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner_agent.config.values import parse_duration
+from runner_agent.errors import InputError, MachineError
+
+# Set for every job, so that an agent started inside it sub-leases from the job.
+PARENT_VARIABLE = "GPU_RUNNER_PARENT"
+# One path for all users, and one that survives a reboot, so that leftovers are still found after it.
+_SHARED_LEASES = Path("/var/tmp/gpu-runner-leases")
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path | None
+    lease_dir: Path
+    work_dir: Path
+    cache_dir: Path
+    nested: bool
+    device_dir: Path
+    handback_seconds: float
+    conda_channel: str
+    network: str | None
+    ca_bundle: Path | None
+
+
+def load_settings(env: Mapping[str, str] = os.environ) -> Settings:
+    def path(name: str) -> Path | None:
+        return Path(os.path.realpath(os.path.expanduser(env[name]))) if env.get(name) else None
+
+    if home := path("GPU_RUNNER_HOME"):
+        uid = os.geteuid()
+        leases, work, cache = home / "leases", home / f"work-{uid}", home / f"cache-{uid}"
+    else:
+        own = Path(os.path.realpath(path("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))) / "gpu-runner"
+        leases, work, cache = _SHARED_LEASES, own / "work", own / "cache"
+    if parent := path(PARENT_VARIABLE):
+        leases, work = nested_lease_dir(parent), parent / "nested"
+    ca_bundle = path("GPU_RUNNER_CA_BUNDLE")
+    if ca_bundle and not ca_bundle.is_file():
+        raise InputError(f"{ca_bundle} is not a file", "name a PEM bundle", "GPU_RUNNER_CA_BUNDLE")
+    handback = "GPU_RUNNER_HANDBACK_TIMEOUT"
+    return Settings(
+        home=home,
+        lease_dir=leases,
+        work_dir=work,
+        cache_dir=path("GPU_RUNNER_CACHE_DIR") or cache,
+        nested=parent is not None,
+        device_dir=path("GPU_RUNNER_DEVICE_DIR") or Path("/dev"),
+        handback_seconds=parse_duration(env.get(handback) or "10s", handback, allow_zero=True),
+        conda_channel=env.get("GPU_RUNNER_CONDA_CHANNEL") or "conda-forge",
+        network=env.get("GPU_RUNNER_NETWORK") or None,
+        ca_bundle=ca_bundle,
+    )
+
+
+def nested_lease_dir(job_folder: Path) -> Path:
+    return job_folder / "leases"
+
+
+def make_private_dir(path: Path) -> Path:
+    """Create a folder for this user alone. One that another user prepared could hold anything."""
+    hint = "set GPU_RUNNER_HOME to a folder of your own"
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise MachineError(f"cannot create the folder: {error.strerror}", hint, path) from None
+    if path.stat().st_uid != os.geteuid():
+        raise MachineError("the folder belongs to another user", hint, path)
+    return path

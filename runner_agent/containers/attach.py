@@ -1,0 +1,93 @@
+"""Joining this process's standard streams to a container's, for `exec`."""
+
+import os
+import socket
+import struct
+import termios
+import tty
+from contextlib import suppress
+from typing import Any
+
+import docker.errors
+
+from runner_agent.containers.engine import Engine
+from runner_agent.files import is_readable, write_all
+from runner_agent.process import start_thread
+
+_CHUNK = 1 << 16
+
+
+class Attachment:
+    """Made before the container starts, so that no output is missed."""
+
+    def __init__(self, engine: Engine, container_id: str, terminal: bool) -> None:
+        self._engine = engine
+        self._container_id = container_id
+        self._terminal = terminal
+        self._saved_mode: list[Any] | None = None
+        self._size: os.terminal_size | None = None
+        self._closed = False
+        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        self._response: Any = engine.api.attach_socket(container_id, params=streams)
+        self._socket = socket.socket(fileno=os.dup(self._response.fileno()))
+        self._socket.setblocking(True)
+        self._output = start_thread(self._copy_output)
+        self.reader_gone = False
+
+    def begin(self) -> None:
+        if self._terminal:
+            self._saved_mode = termios.tcgetattr(0)
+            tty.setraw(0, termios.TCSANOW)
+            self._follow_size()
+        start_thread(self._copy_input)
+
+    def close(self) -> None:
+        """Call once the container has stopped: only then has the engine sent all of its output."""
+        self._closed = True
+        self._output.join()
+        if self._saved_mode:
+            termios.tcsetattr(0, termios.TCSADRAIN, self._saved_mode)
+        self._response.close()
+
+    def abandon(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _copy_input(self) -> None:
+        with suppress(OSError):
+            # Reading a terminal from the background would stop the whole agent.
+            while not self._closed and (not os.isatty(0) or os.tcgetpgrp(0) == os.getpgrp()):
+                self._follow_size()
+                if is_readable(0, 0.2):
+                    if self._closed or not (data := os.read(0, _CHUNK)):
+                        break
+                    self._socket.sendall(data)
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def _copy_output(self) -> None:
+        with suppress(OSError), self._socket.makefile("rb") as stream:
+            while self._terminal and (data := stream.read1(_CHUNK)):
+                self._write(1, data)
+            while len(header := stream.read(8)) == 8:
+                target, size = struct.unpack(">BxxxI", header)
+                self._write(2 if target == 2 else 1, stream.read(size))
+
+    def _write(self, fd: int, data: bytes) -> None:
+        try:
+            write_all(fd, data)
+        except OSError:
+            # What SIGPIPE does to `yes | head` cannot cross the engine.
+            if not self.reader_gone:
+                self.reader_gone = True
+                start_thread(self._kill)
+
+    def _kill(self) -> None:
+        with suppress(docker.errors.DockerException, OSError):
+            self._engine.api.kill(self._container_id)
+
+    def _follow_size(self) -> None:
+        if self._terminal and (size := os.get_terminal_size(1)) != self._size:
+            self._size = size
+            with suppress(docker.errors.DockerException, OSError):
+                self._engine.api.resize(self._container_id, height=size.lines, width=size.columns)

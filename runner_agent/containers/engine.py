@@ -1,0 +1,103 @@
+"""The connection to the Docker engine, and its failures in plain words."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import docker
+import docker.errors
+import docker.utils
+import requests
+
+from runner_agent.errors import KitError, MachineError
+from runner_agent.process import Stop, call_or_abandon
+
+DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
+OWNER_LABEL = "gpu-runner.owner"
+UID_LABEL = "gpu-runner.uid"
+JOB_LABEL = "gpu-runner.job"
+_TIMEOUT_SECONDS = 120
+
+
+class Image(NamedTuple):
+    id: str
+    name: str
+    env: dict[str, str]
+
+
+def engine_address() -> str:
+    """The engine that the `docker` command would use."""
+    if address := os.environ.get("DOCKER_HOST"):
+        return address
+    config = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"), "config.json")
+    with suppress(OSError, ValueError, AttributeError, docker.errors.DockerException):
+        name = os.environ.get("DOCKER_CONTEXT") or json.loads(config.read_bytes()).get("currentContext")
+        if name and name != "default" and (context := docker.ContextAPI.get_context(name)):
+            return str(context.Host)
+    return DEFAULT_ADDRESS
+
+
+@contextmanager
+def asking_docker(what: str) -> Iterator[None]:
+    try:
+        yield
+    except docker.errors.APIError as error:
+        raise MachineError(f"Docker cannot {what}: {error.explanation}") from None
+    except (docker.errors.DockerException, requests.RequestException) as error:
+        text = str(error)
+        if "Permission denied" in text:
+            raise MachineError(
+                f"cannot {what}: no permission to use Docker", "join the docker group"
+            ) from None
+        cause = "it does not answer in time" if "timed out" in text else "it is not running"
+        hint = "install and start Docker, or set DOCKER_HOST to its socket"
+        raise MachineError(f"cannot {what}: the Docker engine cannot be reached, {cause}", hint) from None
+
+
+class Engine:
+    def __init__(self, address: str) -> None:
+        if not address.startswith("unix://"):
+            raise MachineError(
+                "container jobs need this machine's own Docker engine, to share its files and GPUs",
+                "set DOCKER_HOST to a unix:// socket, or unset it",
+            )
+        self.address = address
+        with asking_docker(f"connect to {address}"):
+            self.api: Any = docker.APIClient(address, version="auto", timeout=_TIMEOUT_SECONDS)
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        with asking_docker("describe itself"):
+            return dict(self.api.info())
+
+    def image(self, name: str, stop: Stop, say: Callable[[str], None]) -> Image:
+        """The local image of that name, pulled first if there is none."""
+        with asking_docker(f"find image {name}"):
+            try:
+                found = self.api.inspect_image(name)
+            except docker.errors.NotFound:
+                say(f"pulling {name}")
+                call_or_abandon(lambda: self._pull(name, stop), stop=stop)
+                found = self.api.inspect_image(name)
+        pairs = (entry.partition("=") for entry in (found.get("Config") or {}).get("Env") or [])
+        return Image(found["Id"], name, {key: value for key, _, value in pairs})
+
+    def _pull(self, name: str, stop: Stop) -> None:
+        repository, tag = docker.utils.parse_repository_tag(name)
+        try:
+            # A failure after the first byte arrives as an event, under status 200.
+            for event in self.api.pull(repository, tag or "latest", stream=True, decode=True):
+                stop.check()
+                if problem := event.get("error") or event.get("errorDetail", {}).get("message"):
+                    break
+            else:
+                return
+        except docker.errors.APIError as error:
+            problem = error.explanation
+        raise KitError(
+            f"cannot pull image {name}: {problem}", "check its name, the network and `docker login`"
+        )

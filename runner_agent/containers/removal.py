@@ -1,0 +1,77 @@
+"""Removing an owner's containers, from outside and with nothing but their labels to go by."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import docker.errors
+from docker.types import Mount
+
+from runner_agent.containers.engine import OWNER_LABEL, UID_LABEL, Engine, asking_docker
+from runner_agent.containers.ownership import Lending, give_back_commands
+from runner_agent.errors import MachineError
+from runner_agent.process import wait_until
+
+# On the container, not in the owner record: only someone with rights to the engine can have written it.
+LENDING_LABEL = "gpu-runner.lending"
+_STOP_SECONDS = 30
+
+
+def find_containers(engine: Engine, owner_id: str, uid: int) -> list[dict[str, Any]]:
+    with asking_docker("list containers"):
+        labels = [f"{OWNER_LABEL}={owner_id}", f"{UID_LABEL}={uid}"]
+        return list(engine.api.containers(all=True, filters={"label": labels}))
+
+
+def stop_container(engine: Engine, container_id: str) -> None:
+    def has_stopped() -> bool:
+        return not engine.api.inspect_container(container_id)["State"]["Running"]
+
+    with asking_docker(f"stop container {container_id[:12]}"), suppress(docker.errors.NotFound):
+        with suppress(docker.errors.APIError):  # it may have stopped already
+            engine.api.kill(container_id)
+        if not wait_until(has_stopped, _STOP_SECONDS):
+            raise MachineError(f"container {container_id[:12]} does not stop")
+
+
+def remove_container(engine: Engine, container_id: str) -> None:
+    def is_gone() -> bool:
+        try:
+            engine.api.remove_container(container_id, v=True, force=True)
+        except docker.errors.APIError as error:
+            if error.status_code not in (404, 409):  # 409: someone else is removing it
+                raise
+            return error.status_code == 404
+        return True
+
+    with asking_docker(f"remove container {container_id[:12]}"):
+        if not wait_until(is_gone, _STOP_SECONDS):
+            raise MachineError(f"container {container_id[:12]} cannot be removed")
+
+
+def give_back_from_outside(engine: Engine, container: dict[str, Any]) -> None:
+    """Give back a stopped container's files, in a helper container of the same image."""
+    labels = dict(container["Labels"])
+    if LENDING_LABEL not in labels:
+        return
+    lending = Lending(*json.loads(labels.pop(LENDING_LABEL)))
+    mounts = [Mount(path, path, type="bind") for path in (lending.job_folder, lending.borrowed) if path]
+    for command in give_back_commands(lending):
+        with asking_docker("give the job's files back"):
+            helper = engine.api.create_container(
+                container["ImageID"],
+                entrypoint=["/bin/sh", "-c", f"newline='\n'; {command}"],
+                user="0:0",
+                labels=labels,
+                environment={"NVIDIA_VISIBLE_DEVICES": "void"},
+                host_config=engine.api.create_host_config(
+                    mounts=mounts, network_mode="none", userns_mode="host", security_opt=["label=disable"]
+                ),
+            )["Id"]
+            try:
+                engine.api.start(helper)
+                failed = engine.api.wait(helper)["StatusCode"]
+            finally:
+                remove_container(engine, helper)
+        if failed:
+            raise MachineError(f"chown exited with status {failed} while giving the job's files back")

@@ -1,0 +1,81 @@
+"""The shell that a job's container runs, and the agent's line to it.
+
+Commands and exit statuses travel through FIFOs in the job's folder. Against `docker exec`, that saves a
+runc start for every step, keeps output away from the engine, and keeps secrets out of `docker inspect`.
+"""
+
+import os
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from runner_agent.files import is_readable
+from runner_agent.gpu.devices import SHELL_PROBE
+
+# The trap is a handler, not SIG_IGN, so that steps still start with default signal handling. It also
+# tells a `read` that a signal cut short from one that met the end of the commands.
+SCRIPT = f"""trap signalled=1 HUP INT QUIT TERM
+exec 3<"$1/commands" 4>"$1/statuses" 5>&2 2>/dev/null
+newline='
+'
+{SHELL_PROBE}
+echo 0 >&4
+while signalled= && IFS= read -r line <&3 || [ "$signalled" ]; do
+    if [ "$line" ]; then
+        eval "$line"
+        echo $? >&4
+    fi
+done
+"""
+
+
+def quote(text: str) -> str:
+    """One word for the shell, on one line."""
+    return shlex.quote(text).replace("\n", "'\"$newline\"'")
+
+
+class Shell:
+    def __init__(self, folder: Path) -> None:
+        self._commands_path = folder / "commands"
+        os.mkfifo(self._commands_path, 0o600)
+        os.mkfifo(folder / "statuses", 0o600)
+        self._commands = os.open(self._commands_path, os.O_RDWR)
+        self.status_fd = os.open(folder / "statuses", os.O_RDONLY | os.O_NONBLOCK)
+        self.alive = False
+
+    def await_start(self, still_starting: Callable[[], bool]) -> bool:
+        while not is_readable(self.status_fd, 0.5):
+            if not still_starting():
+                return False
+        self.alive = True
+        # As a mere writer, the agent gets EPIPE from a dead shell instead of waiting on a full pipe.
+        both_ways = self._commands
+        with suppress(OSError):
+            self._commands = os.open(self._commands_path, os.O_WRONLY | os.O_NONBLOCK)
+            os.set_blocking(self._commands, True)
+            os.close(both_ways)
+        return self.status() == 0
+
+    def send(self, command: str) -> None:
+        with suppress(BrokenPipeError), open(self._commands, "wb", closefd=False) as pipe:
+            pipe.write(os.fsencode(command) + b"\n")
+
+    def status(self, seconds: float | None = None) -> int | None:
+        """The exit status of the last command, or None if the shell has died or is stuck."""
+        answer = (
+            os.read(self.status_fd, 16).strip()
+            if self.alive and is_readable(self.status_fd, seconds)
+            else b""
+        )
+        self.alive = answer.isdigit()
+        return int(answer) if self.alive else None
+
+    def call(self, command: str, seconds: float | None = 30) -> int | None:
+        if self.alive:
+            self.send(command)
+        return self.status(seconds)
+
+    def close(self) -> None:
+        os.close(self._commands)
+        os.close(self.status_fd)

@@ -1,0 +1,1 @@
+"""Pythons: interpreters, fresh environments and the self-contained agent."""

@@ -1,0 +1,106 @@
+"""The self-contained agent: the kit with its own Python, for any Linux with glibc 2.17 or later."""
+
+import hashlib
+import platform
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import runner_agent
+from runner_agent import process
+from runner_agent.config.settings import Settings, make_private_dir
+from runner_agent.environments.cache import build_once
+from runner_agent.environments.conda import install_packages
+from runner_agent.environments.pythons import OLDEST_GLIBC
+from runner_agent.environments.uv import run_uv
+from runner_agent.errors import MachineError
+from runner_agent.files import write_script
+
+_DISTRIBUTION = "gpu-runner-kit"
+_PYTHON = "3.12"
+_PACKAGE = Path(runner_agent.__file__).parent
+_LAUNCHER = """#!/bin/sh
+self=$(readlink -f "$0")
+exec "${self%/*}/bin/python" -I -m runner_agent "$@"
+"""
+
+
+def self_contained_agent(settings: Settings, stop: process.Stop, say: Callable[[str], None]) -> Path:
+    """The agent's folder. It can be moved or mounted anywhere; `gpu-runner` is at its top."""
+    if Path(sys.prefix, "gpu-runner").is_file():
+        return Path(sys.prefix)
+    folder = make_private_dir(settings.cache_dir) / "agents" / agent_version()
+
+    def build() -> None:
+        say("building the self-contained agent (once for each version)")
+        _build(folder, settings, stop)
+
+    return build_once(folder, build, stop)
+
+
+def agent_version() -> str:
+    """The kit's version and a hash of its files, so that an edited checkout counts as a new version."""
+    digest = hashlib.sha256()
+    for path in sorted(_PACKAGE.rglob("*.*")):
+        if path.suffix != ".pyc" and path.is_file():
+            digest.update(b"%s\0%s\0" % (bytes(path.relative_to(_PACKAGE)), path.read_bytes()))
+    return f"{runner_agent.__version__}-{digest.hexdigest()[:12]}"
+
+
+def _build(folder: Path, settings: Settings, stop: process.Stop) -> None:
+    install_packages(folder, [f"python={_PYTHON}"], settings, stop, glibc=[OLDEST_GLIBC])
+    python = folder / "bin" / "python"
+    packages = folder / "lib" / f"python{_PYTHON}" / "site-packages"
+    ranges, pins = _requirements()
+
+    def install(requirements: list[str]) -> None:
+        target = f"{platform.machine()}-manylinux_{OLDEST_GLIBC.replace('.', '_')}"
+        options = ["--quiet", "--compile-bytecode", "--only-binary=:all:", "--python-platform", target]
+        run_uv(
+            ["pip", "install", *options, "--python", python, *requirements],
+            settings,
+            cwd=folder,
+            what="install the agent's dependencies",
+            hint="check that this machine reaches its package index",
+            stop=stop,
+            error=MachineError,
+        )
+
+    try:
+        install(ranges + pins)
+    except MachineError:
+        install(ranges)  # a version installed here may have no wheel for so old a glibc
+    shutil.copytree(_PACKAGE, packages / _PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
+    process.run([python, "-I", "-m", "compileall", "-q", packages / _PACKAGE.name], what="compile the agent")
+    for unused in ("include", "share/man", "share/doc", "share/terminfo", "lib/terminfo", "conda-meta"):
+        shutil.rmtree(folder / unused, ignore_errors=True)
+    write_script(folder / "gpu-runner", _LAUNCHER)
+    process.run(
+        [folder / "gpu-runner", "--version"], what="start the self-contained agent", error=MachineError
+    )
+
+
+def _requirements() -> tuple[list[str], list[str]]:
+    """What the agent depends on: as declared, and at the versions that are installed here."""
+    from importlib import metadata
+
+    from packaging.requirements import Requirement
+
+    def needed_by(name: str) -> list[Requirement]:
+        parsed = map(Requirement, metadata.requires(name) or [])
+        return [item for item in parsed if not item.marker or item.marker.evaluate({"extra": ""})]
+
+    try:
+        declared = needed_by(_DISTRIBUTION)
+        pins: dict[str, str] = {}
+        waiting = [requirement.name for requirement in declared]
+        while waiting:
+            if (name := waiting.pop()) not in pins:
+                pins[name] = f"{name}=={metadata.version(name)}"
+                waiting += [requirement.name for requirement in needed_by(name)]
+    except metadata.PackageNotFoundError as error:
+        raise MachineError(
+            f"{error.name} is not installed", f"install {_DISTRIBUTION} with pip or uv"
+        ) from None
+    return [str(requirement) for requirement in declared], list(pins.values())

@@ -1,0 +1,57 @@
+"""Finding or installing a Python, and making a fresh environment of it."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from runner_agent.config.settings import Settings, make_private_dir
+from runner_agent.environments.cache import build_once
+from runner_agent.environments.conda import install_packages
+from runner_agent.environments.uv import run_uv
+from runner_agent.errors import KitError
+from runner_agent.process import Stop
+
+OLDEST_GLIBC = "2.17"
+
+
+def chosen_python(version: str | None, settings: Settings, say: Callable[[str], None]) -> Path:
+    """The version asked for, or else the first Python on PATH, which in a job is the job's own."""
+    if version:
+        return find_python(version, settings, Stop(), say)
+    return Path(shutil.which("python3") or sys.executable)
+
+
+def find_python(version: str, settings: Settings, stop: Stop, say: Callable[[str], None]) -> Path:
+    """An interpreter that this machine has, or else conda-forge's."""
+    with suppress(KitError):
+        arguments = ["python", "find", "--no-project", "--no-config", "--no-python-downloads", version]
+        found = run_uv(arguments, settings, what=f"find Python {version}", stop=stop)
+        return Path(os.fsdecode(found.rstrip(b"\n")))
+    return portable_python(version, settings, stop, say)
+
+
+def portable_python(version: str, settings: Settings, stop: Stop, say: Callable[[str], None]) -> Path:
+    """conda-forge's interpreter. It needs only glibc, so it also runs when mounted into a container."""
+    prefix = make_private_dir(settings.cache_dir) / "pythons" / version
+    specs = [f"python={version.removesuffix('t')}"]
+    if version.endswith("t"):
+        specs.append("python-freethreading")
+
+    def install() -> None:
+        say(f"installing Python {version} from conda packages (once)")
+        install_packages(prefix, specs, settings, stop, glibc=[OLDEST_GLIBC, "2.28"])
+
+    return build_once(prefix, install, stop) / "bin" / "python"
+
+
+def create_environment(folder: Path, python: Path, settings: Settings, stop: Stop) -> None:
+    run_uv(
+        ["venv", "--quiet", "--no-project", "--no-config", "--seed", "--python", python, folder],
+        settings,
+        what="create the Python environment",
+        hint="pip is installed into it, which needs a package index the first time",
+        stop=stop,
+    )

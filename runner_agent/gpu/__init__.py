@@ -1,0 +1,1 @@
+"""What NVML says about the GPUs, and who may use them."""

@@ -1,0 +1,196 @@
+"""Questions to the driver, through NVIDIA's own binding. Answers leave this module as plain values."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import pynvml
+
+from runner_agent.errors import MachineError
+from runner_agent.process import call_or_abandon
+
+T = TypeVar("T")
+
+# Without persistence mode, starting NVML wakes every GPU in turn.
+_START_SECONDS = 120
+_QUERY_SECONDS = 20
+_DEVICE_FAULTS = {
+    pynvml.NVML_ERROR_INSUFFICIENT_POWER,
+    pynvml.NVML_ERROR_IRQ_ISSUE,
+    pynvml.NVML_ERROR_CORRUPTED_INFOROM,
+    pynvml.NVML_ERROR_GPU_IS_LOST,
+    pynvml.NVML_ERROR_RESET_REQUIRED,
+    pynvml.NVML_ERROR_UNKNOWN,
+}
+
+
+class NoDriver(MachineError):
+    """The machine has no NVIDIA driver at all, as opposed to a broken one."""
+
+
+class GpuFault(Exception):
+    """A GPU answered with a hardware fault, or not in time."""
+
+
+class Gpu(NamedTuple):
+    index_on_host: int
+    uuid: str  # empty if the GPU is too broken to say
+    name: str = ""
+    minor: int | None = None
+    memory_bytes: int | None = None
+    compute_capability: str | None = None
+    fault: str = ""
+
+    def __str__(self) -> str:
+        return f"GPU {self.index_on_host}"
+
+
+class Occupancy(NamedTuple):
+    """What is on a GPU. A desktop's graphics are left out, because they come and go by themselves."""
+
+    used_bytes: int | None
+    pids: tuple[int, ...]
+
+
+class Vitals(NamedTuple):
+    """None stands for a question that this card or driver cannot answer."""
+
+    uncorrected_errors: int | None
+    remap_pending: bool | None
+    remap_failed: bool | None
+    retirement_pending: bool | None
+    recovery_action: int | None
+    clock_reasons: int | None
+    mig_enabled: bool | None
+
+
+@functools.cache
+def list_gpus() -> tuple[Gpu, ...]:
+    def describe_all() -> tuple[Gpu, ...]:
+        pynvml.nvmlInit()
+        return tuple(filter(None, map(_describe, range(pynvml.nvmlDeviceGetCount()))))
+
+    try:
+        return call_or_abandon(describe_all, seconds=_START_SECONDS)
+    except TimeoutError:
+        raise MachineError("the NVIDIA driver does not answer", "look for Xid errors in dmesg") from None
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+            raise NoDriver(
+                "no NVIDIA driver is installed (libnvidia-ml.so.1 is missing)", "install one"
+            ) from None
+        if error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED:
+            raise NoDriver(
+                "the NVIDIA kernel module is not loaded", "run modprobe nvidia, or reboot"
+            ) from None
+        if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
+            cause = "the NVIDIA driver's libraries and its loaded kernel module differ in version"
+            raise MachineError(cause, "the driver was upgraded while loaded; reboot") from None
+        raise MachineError(
+            f"the NVIDIA driver failed: {error}", "see what nvidia-smi and dmesg say"
+        ) from None
+
+
+def occupancy(gpu: Gpu) -> Occupancy:
+    def read(handle: Any) -> Occupancy:
+        memory = _memory(handle)
+        graphics = _processes(handle, "Graphics")
+        drawing = {process.pid for process in graphics}
+        pids = tuple(process.pid for process in _processes(handle, "Compute") if process.pid not in drawing)
+        drawn = sum(process.usedGpuMemory or 0 for process in graphics)
+        return Occupancy(None if memory is None else max(memory.used - drawn, 0), pids)
+
+    return _query(gpu, read)
+
+
+def load(gpu: Gpu) -> tuple[int | None, int | None]:
+    """Memory in use, in bytes, and utilisation, in percent."""
+
+    def read(handle: Any) -> tuple[int | None, int | None]:
+        rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
+        return getattr(_memory(handle), "used", None), getattr(rates, "gpu", None)
+
+    return _query(gpu, read)
+
+
+def vitals(gpu: Gpu) -> Vitals:
+    def read(handle: Any) -> Vitals:
+        rows = _ask(pynvml.nvmlDeviceGetRemappedRows, handle)
+        pages = _ask(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle)
+        fields = _ask(pynvml.nvmlDeviceGetFieldValues, handle, [pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])
+        reasons = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
+        if reasons is None:
+            reasons = _ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
+        mig = _ask(pynvml.nvmlDeviceGetMigMode, handle)
+        return Vitals(
+            uncorrected_errors=_ask(
+                pynvml.nvmlDeviceGetTotalEccErrors,
+                handle,
+                pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
+                pynvml.NVML_VOLATILE_ECC,
+            ),
+            remap_pending=None if rows is None else bool(rows[2]),
+            remap_failed=None if rows is None else bool(rows[3]),
+            retirement_pending=None if pages is None else bool(pages),
+            recovery_action=fields[0].value.uiVal if fields and not fields[0].nvmlReturn else None,
+            clock_reasons=reasons,
+            mig_enabled=None if mig is None else bool(mig[0]),
+        )
+
+    return _query(gpu, read)
+
+
+def _describe(index: int) -> Gpu | None:
+    uuid = ""
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        uuid = pynvml.nvmlDeviceGetUUID(handle)
+        capability = _ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+        return Gpu(
+            index,
+            uuid,
+            name=_ask(pynvml.nvmlDeviceGetName, handle) or "",
+            minor=_ask(pynvml.nvmlDeviceGetMinorNumber, handle),
+            memory_bytes=getattr(_memory(handle), "total", None),
+            compute_capability=capability and "{}.{}".format(*capability),
+        )
+    except pynvml.NVMLError as error:
+        # The count includes GPUs that a fence keeps from this process.
+        return None if error.value == pynvml.NVML_ERROR_NO_PERMISSION else Gpu(index, uuid, fault=str(error))
+
+
+def _query(gpu: Gpu, read: Callable[[Any], T]) -> T:
+    if gpu.fault:
+        raise GpuFault(gpu.fault)
+    try:
+        return call_or_abandon(
+            lambda: read(pynvml.nvmlDeviceGetHandleByIndex(gpu.index_on_host)), seconds=_QUERY_SECONDS
+        )
+    except TimeoutError:
+        raise GpuFault(f"no answer in {_QUERY_SECONDS} seconds") from None
+    except pynvml.NVMLError as error:
+        raise GpuFault(str(error)) from None
+
+
+def _ask(question: Callable[..., Any], *arguments: Any) -> Any:
+    """The answer, or None where the card or the driver has none. Only a hardware fault is raised."""
+    try:
+        return question(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value in _DEVICE_FAULTS:
+            raise
+        return None
+
+
+def _memory(handle: Any) -> Any:
+    # Only the second version leaves the driver's own reserve out of `used`.
+    newer = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    return _ask(pynvml.nvmlDeviceGetMemoryInfo, handle) if newer is None else newer
+
+
+def _processes(handle: Any, kind: str) -> list[Any]:
+    for version in ("v3", "v2"):
+        question = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}", None)
+        if question and (found := _ask(question, handle)) is not None:
+            return list(found)
+    return []

@@ -1,0 +1,60 @@
+"""Which GPUs this agent may lease: the machine's, narrowed by the job around it and by the caller."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from runner_agent.config.settings import PARENT_VARIABLE, Settings
+from runner_agent.config.values import GpuCount
+from runner_agent.errors import MachineError
+from runner_agent.gpu import nvml, visibility
+from runner_agent.gpu.lease_dir import OFFER_FILE, read_note
+
+
+class Offer(NamedTuple):
+    gpus: tuple[nvml.Gpu, ...]
+    limited_by: str
+
+    def count_for(self, wanted: GpuCount) -> int:
+        """How many GPUs to lease. Refuses a request that could never be met."""
+        count = max(len(self.gpus), 1) if wanted == "all" else wanted
+        if count > len(self.gpus):
+            raise MachineError(
+                f"{counted(count)} needed, but {self.limited_by} {len(self.gpus) or 'none'}",
+                "ask for fewer, or pass --no-gpu to run without any",
+            )
+        return count
+
+
+def counted(count: int) -> str:
+    return "1 GPU is" if count == 1 else f"{count} GPUs are"
+
+
+def find_offer(settings: Settings) -> Offer:
+    gpus: Sequence[nvml.Gpu] = nvml.list_gpus()
+    limited_by = "this machine has"
+    if settings.nested:
+        gpus, limited_by = _pick(gpus, _parents_gpus(settings.lease_dir)), "the job around this one holds"
+    if (value := os.environ.get(visibility.VARIABLE)) is not None:
+        names = [_name(gpu) for gpu in gpus]
+        if len(picked := visibility.narrow(names, value)) < len(gpus):
+            gpus, limited_by = _pick(gpus, picked), f"{visibility.VARIABLE}={value!r} leaves"
+    return Offer(tuple(gpus), limited_by)
+
+
+def _parents_gpus(lease_dir: Path) -> list[str]:
+    note = read_note(lease_dir / OFFER_FILE)
+    if note is None or not note.alive:
+        hint = f"unset {PARENT_VARIABLE} to lease from the whole machine"
+        raise MachineError("the job that started this agent has ended", hint)
+    return list(note.content.get("gpus", []))
+
+
+def _name(gpu: nvml.Gpu) -> str:
+    return gpu.uuid or str(gpu)
+
+
+def _pick(gpus: Sequence[nvml.Gpu], names: list[str]) -> list[nvml.Gpu]:
+    by_name = {_name(gpu): gpu for gpu in gpus}
+    return [by_name[name] for name in names if name in by_name]

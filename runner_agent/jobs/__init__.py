@@ -1,0 +1,1 @@
+"""Running jobs and single commands under a lease."""

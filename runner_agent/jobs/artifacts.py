@@ -1,0 +1,162 @@
+"""What a run keeps: logs, artifacts and reports under its output folder, and artifacts for later jobs."""
+
+import filecmp
+import os
+import re
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from runner_agent.config.jobfile import matching_names
+from runner_agent.errors import InputError, KitError
+from runner_agent.files import scratch_name
+
+
+class OutFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = Path(os.path.realpath(root))
+        self.artifacts, self.logs, self.reports = (
+            self.root / name for name in ("artifacts", "logs", "reports")
+        )
+        self._slugs: set[str] = set()
+
+    def create(self) -> None:
+        try:
+            with suppress(FileExistsError):
+                self.root.mkdir(parents=True)
+                (self.root / ".gitignore").write_text("*\n")
+            self.logs.mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"cannot write there: {error.strerror}", "choose another --out", self.root
+            ) from None
+
+    def new_slug(self, name: str) -> str:
+        """A file name for a job, that no other job of this run has."""
+        slug = base = re.sub(r"[^A-Za-z0-9_.+-]+", "-", name).strip("-.") or "job"
+        copy = 1
+        while slug in self._slugs:
+            slug = f"{base}-{(copy := copy + 1)}"
+        self._slugs.add(slug)
+        return slug
+
+
+def keep(source: Path, target: Path, job_folder: Path, warn: Callable[[str], None]) -> bool:
+    """Make `target` hold what `source` does, all at once. If that is nothing, there is no `target`."""
+    fresh, stale = scratch_name(target), scratch_name(target)
+    try:
+        if os.path.lexists(source):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            _collect(source, fresh, job_folder, (), warn)
+        has_content = fresh.is_dir() and not fresh.is_symlink() and bool(os.listdir(fresh))
+        with suppress(FileNotFoundError):
+            target.rename(stale)
+        if has_content:
+            try:
+                fresh.rename(target)
+            except OSError:
+                if not target.is_dir():
+                    raise
+                warn(f"another run has just written {target}, and its files were left there")
+        return has_content
+    finally:
+        for path in (fresh, stale):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
+
+
+def has_entries(folder: Path) -> bool:
+    try:
+        return bool(os.listdir(folder))
+    except OSError:
+        return os.path.lexists(folder)
+
+
+def _collect(
+    source: Path, target: Path, job_folder: Path, above: Sequence[Path], warn: Callable[[str], None]
+) -> None:
+    if source.is_symlink():
+        # A link into the job's folders would dangle. One to elsewhere is not the agent's to follow.
+        real = Path(os.path.realpath(source))
+        if (
+            not real.is_relative_to(job_folder)
+            or not os.path.exists(real)
+            or any(path.is_relative_to(real) for path in above)
+        ):
+            warn(f"{source.name} is kept as a link: it points outside the job's files, or in a circle")
+            target.symlink_to(os.readlink(source))
+            return
+        source = real
+    status = source.lstat()
+    if stat.S_ISDIR(status.st_mode):
+        with suppress(PermissionError):
+            source.chmod(status.st_mode | stat.S_IRWXU)
+        target.mkdir()
+        for name in os.listdir(source):
+            _collect(source / name, target / name, job_folder, (*above, source), warn)
+    elif stat.S_ISREG(status.st_mode):
+        _link_or_copy(source, target, status)
+    else:
+        warn(f"{source.name} was left out: it is not a file, a folder or a link")
+
+
+def _link_or_copy(source: Path, target: Path, status: os.stat_result) -> None:
+    mode = status.st_mode & 0o777 | stat.S_IRUSR
+    if status.st_uid == os.geteuid():
+        source.chmod(mode)
+        with suppress(OSError):
+            return os.link(source, target)
+    shutil.copyfile(source, target)
+    target.chmod(mode)
+    return os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+class ArtifactStore:
+    """The run's own copies, so that no earlier or parallel run can reach a job through the output folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._uploaders: dict[str, str] = {}
+
+    def upload(self, name: str, job_id: str, source: Path, job_folder: Path) -> None:
+        if keep(source, self._folder / name, job_folder, warn=lambda _: None):
+            self._uploaders[name] = job_id
+
+    def download(self, patterns: Iterable[str], from_jobs: frozenset[str], target: Path) -> list[str]:
+        """Merge the matching artifacts into `target`, and return their names."""
+        available = sorted(name for name, job_id in list(self._uploaders.items()) if job_id in from_jobs)
+        names: dict[str, None] = {}
+        for pattern in patterns:
+            if not (matching := matching_names(pattern, available)):
+                raise KitError(
+                    f'no artifact matching "{pattern}" was uploaded',
+                    "its job was left out, skipped or failed, or wrote nothing to RUNNER_ARTIFACT_DIR",
+                )
+            names |= dict.fromkeys(matching)
+        for name in names:
+            _merge(self._folder / name, target, name)
+        return list(names)
+
+
+def _merge(source: Path, target: Path, artifact: str) -> None:
+    for name in os.listdir(source):
+        ours, theirs = source / name, target / name
+        is_link = ours.is_symlink() or theirs.is_symlink()
+        if ours.is_dir() and not is_link and not theirs.is_file():
+            theirs.mkdir(exist_ok=True)
+            _merge(ours, theirs, artifact)
+        elif not os.path.lexists(theirs):
+            shutil.copy2(ours, theirs, follow_symlinks=False)
+        elif not (
+            os.path.realpath(ours) == os.path.realpath(theirs)
+            if is_link
+            else filecmp.cmp(ours, theirs, False)
+        ):
+            raise KitError(
+                f'artifact "{artifact}" and an earlier one hold different files named "{name}"',
+                "give the files different names, or download one artifact",
+            )

@@ -1,0 +1,81 @@
+"""GitHub's command files: GITHUB_ENV, GITHUB_OUTPUT, GITHUB_PATH and GITHUB_STEP_SUMMARY."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from runner_agent.errors import KitError
+from runner_agent.jobs.variables import Variables
+
+_NAMES = ("GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STEP_SUMMARY")
+_LARGEST_FILE = 1 << 20
+
+
+class CommandFiles:
+    """A new, empty set for one step."""
+
+    def __init__(self, folder: Path) -> None:
+        self.paths = {name: folder / name.lower() for name in _NAMES}
+        for path in self.paths.values():
+            path.touch()
+            path.chmod(0o666)  # for a step that becomes another user; the work folder keeps others out
+
+    def apply(self, variables: Variables, warn: Callable[[str], None]) -> None:
+        for name, value in parse_assignments(self._read("GITHUB_ENV"), "GITHUB_ENV"):
+            if problem := variables.set(name, value):
+                warn(problem)
+        for name, value in parse_assignments(self._read("GITHUB_OUTPUT"), "GITHUB_OUTPUT"):
+            variables.set_output(name, value)
+        for line in self._read("GITHUB_PATH").split("\n"):
+            variables.prepend_path(line.removesuffix("\r"))
+
+    def summary(self) -> str:
+        return self._read("GITHUB_STEP_SUMMARY")
+
+    def _read(self, name: str) -> str:
+        return read_step_file(self.paths[name], f"${name}") if os.path.lexists(self.paths[name]) else ""
+
+
+def read_step_file(path: Path, label: str) -> str:
+    """The step chose what is at `path`, so follow no link and wait on no FIFO."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise KitError("it is not a regular file", "append to it with >>", label)
+            content = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise KitError(f"cannot read it: {error.strerror}", "append to it with >>", label) from None
+    if len(content) > _LARGEST_FILE:
+        raise KitError("it is larger than 1 MiB", "pass large values in files", label)
+    return os.fsdecode(content).removeprefix("\ufeff")
+
+
+def parse_assignments(text: str, label: str) -> Iterator[tuple[str, str]]:
+    """`NAME=value` lines, and `NAME<<END` blocks. Errors do not quote the line, which may be a secret."""
+    lines = enumerate(text.split("\n"), start=1)
+    for number, line in lines:
+        if not line:
+            continue
+        name, equals, value = line.partition("=")
+        if "<<" in name:
+            name, _, delimiter = line.partition("<<")
+            if name and delimiter:
+                yield name, _block(lines, delimiter, f"${label}:{number}")
+                continue
+        elif name and equals:
+            yield name, value
+            continue
+        hint = "write NAME=value, or NAME<<END with the value and END on the next lines"
+        raise KitError("this line sets nothing", hint, f"${label}:{number}")
+
+
+def _block(lines: Iterator[tuple[int, str]], delimiter: str, where: str) -> str:
+    content: list[str] = []
+    for _, line in lines:
+        if line == delimiter:
+            return "\n".join(content)
+        content.append(line)
+    raise KitError(
+        "the value that starts here has no closing line", "end it with its delimiter alone on a line", where
+    )

@@ -1,0 +1,154 @@
+"""The container executor."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from runner_agent import process
+from runner_agent.config.settings import Settings
+from runner_agent.containers import gpu_access
+from runner_agent.containers.container import Container, ContainerSpec
+from runner_agent.containers.engine import JOB_LABEL, OWNER_LABEL, UID_LABEL, Engine, Image
+from runner_agent.containers.ownership import Lending
+from runner_agent.environments.launcher import write_launcher
+from runner_agent.errors import KitError, MachineError
+from runner_agent.gpu.devices import SPARE_DEVICE, Devices, device_number
+from runner_agent.gpu.driver_files import find_driver_files
+from runner_agent.jobs.owners import Owner
+from runner_agent.jobs.variables import network_variables
+
+_AGENT_MOUNT = "/opt/gpu-runner/agent"
+_CA_MOUNT = "/opt/gpu-runner/ca-bundle.pem"
+_CA_VARIABLES = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "PIP_CERT",
+    "GIT_SSL_CAINFO",
+    "CONDA_SSL_VERIFY",
+)
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Root works in files that the caller owns, which git would otherwise refuse.
+_TRUST_THE_WORKSPACE = r"printf '\n[safe]\n\tdirectory = *\n' >>/etc/gitconfig"
+_CLOCK_TICK_SECONDS = 0.02  # file times come from a coarser clock than time.time()
+
+
+class ContainerPlan(NamedTuple):
+    """What can be settled before the lease."""
+
+    engine: Engine
+    image: Image
+    agent: Path | str  # its folder, or why there is none
+    shm_bytes: int | None
+    read_only: Sequence[Path] = ()
+    borrowed: Path | None = None  # `exec` runs in this folder, with the caller's streams
+
+
+class ContainerExecutor:
+    def __init__(
+        self,
+        plan: ContainerPlan,
+        owner: Owner,
+        uuids: Sequence[str],
+        devices: Devices,
+        settings: Settings,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.fenced = False
+        self.unfenced_because = "inside the container, a device outside the lease opened, or mknod failed"
+        self._devices = devices
+        self._warn = warn
+        self._killed = False
+        access = _gpu_access(plan.engine, uuids, devices)
+        read_only = {str(path): path for path in plan.read_only}
+        programs = owner.folder / "bin"
+        if isinstance(plan.agent, Path):
+            read_only[_AGENT_MOUNT] = plan.agent
+            write_launcher(programs, [f"{_AGENT_MOUNT}/gpu-runner"])
+        else:
+            complain = 'echo "gpu-runner is not available in this container: $0" >&2; exit 3'
+            write_launcher(programs, ["/bin/sh", "-c", complain, plan.agent])
+        env = {"PATH": _DEFAULT_PATH, **plan.image.env, **access.env, **network_variables()}
+        for name, folder in access.search_paths.items():
+            env[name] = ":".join(filter(None, [env.get(name), folder]))
+        env["PATH"] = f"{programs}:{env['PATH']}"
+        if settings.ca_bundle:
+            read_only[_CA_MOUNT] = settings.ca_bundle
+            env |= dict.fromkeys(_CA_VARIABLES, _CA_MOUNT)
+        self.base_env = env
+        record = owner.record
+        lending = Lending(
+            record.uid, record.folder, str(plan.borrowed or ""), time.time() - _CLOCK_TICK_SECONDS
+        )
+        spec = ContainerSpec(
+            name=f"gpu-runner-{record.id}",
+            image=plan.image,
+            labels={OWNER_LABEL: record.id, UID_LABEL: str(record.uid), JOB_LABEL: record.name},
+            lending=lending,
+            read_only=read_only,
+            gpu_access=access,
+            shm_bytes=plan.shm_bytes,
+            network=settings.network,
+            attach=plan.borrowed is not None,
+            terminal=plan.borrowed is not None and process.is_interactive(),
+        )
+        self._container = Container(plan.engine, spec)
+        self.done_fd = self._container.shell.status_fd
+
+    def start(self) -> None:
+        self._container.start()
+        forbidden = {device_number(node) for node in self._devices.forbidden} or {SPARE_DEVICE}
+        self.fenced = self._container.refuses(sorted(forbidden))
+        if os.geteuid():
+            self._container.shell.call(_TRUST_THE_WORKSPACE)
+
+    def begin(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, output: Path | None) -> None:
+        if self._container.attachment:
+            self._container.attachment.begin()
+        self._container.begin(argv, env, cwd, output)
+
+    def status(self) -> int:
+        status = self._container.shell.status()
+        attachment = self._container.attachment
+        if attachment and attachment.reader_gone:
+            return 128 + signal.SIGPIPE
+        if status is None and not self._killed:
+            raise KitError(
+                "the container stopped in the middle of a command",
+                "it was stopped from outside, ran out of memory, or the job killed its parent shell",
+            )
+        return 128 + signal.SIGKILL if status is None else status
+
+    def signal_all(self, number: signal.Signals) -> None:
+        self._container.signal_all(number)
+
+    def is_idle(self) -> bool:
+        return self._container.is_idle()
+
+    def kill(self) -> None:
+        self._killed = True
+        with suppress(MachineError):  # `close` tries again, and reports it
+            self._container.stop()
+
+    def close(self) -> list[str]:
+        try:
+            for warning in self._container.remove():
+                self._warn(warning)
+        except MachineError as error:
+            return [error.message]
+        return []
+
+
+def _gpu_access(engine: Engine, uuids: Sequence[str], devices: Devices) -> gpu_access.GpuAccess:
+    if not uuids:
+        return gpu_access.GpuAccess()
+    route = gpu_access.choose_route(engine.info, uuids)
+    if route == "cdi":
+        return gpu_access.through_cdi(uuids)
+    if route == "runtime":
+        return gpu_access.through_runtime(uuids, devices)
+    return gpu_access.through_nodes(devices, find_driver_files())

@@ -1,0 +1,217 @@
+"""One job, from its owner record to its artifacts."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner_agent.config.model import JobFile
+from runner_agent.environments.pythons import create_environment, find_python, portable_python
+from runner_agent.errors import Stopped, explain
+from runner_agent.files import atomic_write
+from runner_agent.jobs.artifacts import ArtifactStore, OutFolder, has_entries, keep
+from runner_agent.jobs.machine import Machine
+from runner_agent.jobs.masking import Masker
+from runner_agent.jobs.output import JobOutput
+from runner_agent.jobs.owners import Owner, owning
+from runner_agent.jobs.placement import Listener, Place, Request, placed
+from runner_agent.jobs.results import JobResult, OutputView, Status
+from runner_agent.jobs.steps import StepRunner, applies
+from runner_agent.jobs.variables import Variables, matrix_variables
+from runner_agent.jobs.workspace import Snapshot, without_git_location
+from runner_agent.process import Stop
+
+_log = logging.getLogger(__name__)
+_FOLDERS = {
+    "RUNNER_ARTIFACT_DIR": "artifacts",
+    "RUNNER_DOCS_DIR": "docs",
+    "RUNNER_TEMP": "temp",
+    "RUNNER_TEST_RESULTS_DIR": "test-results",
+}
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What the jobs of one run share."""
+
+    job_file: JobFile
+    machine: Machine
+    snapshot: Snapshot
+    store: ArtifactStore
+    out: OutFolder
+    masker: Masker
+    secrets: Mapping[str, str]
+    event: str | None
+    view: OutputView
+    has_one_job: bool
+
+
+class JobRun:
+    def __init__(self, context: RunContext, result: JobResult, on_leased: Callable[[], None]) -> None:
+        self.stop = Stop()
+        self._context = context
+        self._result = result
+        self._job = result.job
+        self._on_leased = on_leased
+        self._variables = Variables(result.outputs)
+        self._slug = context.out.new_slug(result.name)
+
+    def run(self) -> Status:
+        """Never raises: every ending is a status, with its reason in the result and in the log."""
+        context, result = self._context, self._result
+        try:
+            log = context.out.logs / f"{self._slug}.log"
+            self._output = JobOutput(result, log, self._variables, context.masker, context.view)
+            result.log = log
+        except OSError as error:
+            return self._failed_with(error)
+        docker_host = context.machine.docker_host(self._job.image)
+        try:
+            with owning(
+                context.machine.settings, result.name, self._output.commands.warn, docker_host
+            ) as owner:
+                status = self._attempt(owner)
+                self._keep_files(owner.folder, status)
+            if self._output.write_error:
+                raise self._output.write_error
+        except Exception as error:
+            status = self._failed_with(error)
+        result.seconds = time.monotonic() - result.started if result.started else 0.0
+        self._output.say(": ".join(filter(None, [status.replace("_", " "), result.reason])))
+        if result.error and result.error.hint:
+            self._output.say(f"hint: {result.error.hint}")
+        self._output.close()
+        return status
+
+    def _attempt(self, owner: Owner) -> Status:
+        machine, output = self._context.machine, self._output
+        output.fifo_dir = owner.folder
+        listener = Listener(output.say, output.commands.warn, self._leased)
+        try:
+            python, request = self._prepare()
+            with placed(machine, owner, request, self.stop, listener, self._result.gpu) as place:
+                output.say(self._describe_place())
+                start_dir = self._lay_out(owner.folder, python)
+                env = self._job_env(place)
+                return StepRunner(
+                    place, self._result, output, self._variables, env, start_dir, self.stop
+                ).run_all()
+        except Stopped:
+            self._result.reason = self.stop.detail
+            return self.stop.reason or "cancelled"
+        except Exception as error:
+            return self._failed_with(error)
+        finally:
+            output.drain()
+
+    def _prepare(self) -> tuple[Path | None, Request]:
+        """Downloads happen here, before the lease, so that no GPU idles through them."""
+        job, machine, say = self._job, self._context.machine, self._output.say
+        container = machine.plan_container(job.image, job.shm_bytes, self.stop, say) if job.image else None
+        python = None
+        if job.python and container:
+            python = portable_python(job.python, machine.settings, self.stop, say)
+            container = container._replace(read_only=[python.parent.parent])
+        elif job.python:
+            python = find_python(job.python, machine.settings, self.stop, say)
+        return python, Request(job.gpus, container, job.timeout_seconds, job.grace_seconds)
+
+    def _leased(self) -> None:
+        self._result.status, self._result.started = "running", time.monotonic()
+        self._on_leased()
+
+    def _describe_place(self) -> str:
+        use = self._result.gpu
+        gpus = f"GPU {', '.join(map(str, use.indices))}" if use.indices else "no GPU"
+        place = f"in {self._job.image}" if self._job.image else "on the host"
+        return f"running {place} with {gpus}{' (--no-gpu)' * use.no_gpu}; isolation: {use.isolation}"
+
+    def _lay_out(self, folder: Path, python: Path | None) -> Path:
+        context = self._context
+        for name in _FOLDERS.values():
+            (folder / name).mkdir()
+        context.snapshot.copy_to(folder / "workspace", self.stop, only_copy=context.has_one_job)
+        ancestors = context.job_file.ancestors[self._job.id]
+        if names := context.store.download(self._job.downloads, ancestors, folder / "artifacts"):
+            self._output.say(f"downloaded {', '.join(names)}")
+        if python:
+            create_environment(folder / "python", python, context.machine.settings, self.stop)
+        return folder / "workspace" / context.snapshot.start_dir
+
+    def _job_env(self, place: Place) -> dict[str, str]:
+        job, folder, secrets = self._job, place.owner.folder, self._context.secrets
+        env = {
+            name: value
+            for name, value in without_git_location(place.executor.base_env).items()
+            if name not in secrets and not name.startswith("MATRIX_")
+        }
+        env |= {
+            "CI": "true",
+            "GPU_RUNNER_JOB": self._result.name,
+            "GPU_RUNNER_EVENT": self._context.event or "",
+        }
+        env |= matrix_variables(job.matrix)
+        env |= job.env
+        env |= {name: secrets[name] for name in job.secrets}
+        env |= {variable: str(folder / name) for variable, name in _FOLDERS.items()}
+        env["GITHUB_WORKSPACE"] = str(folder / "workspace")
+        if "PATH" in job.env:
+            env["PATH"] = f"{folder / 'bin'}:{env['PATH']}"
+        if job.python:
+            env |= {
+                "VIRTUAL_ENV": str(folder / "python"),
+                "PATH": f"{folder / 'python' / 'bin'}:{env['PATH']}",
+            }
+            env.pop("PYTHONHOME", None)
+        return env
+
+    def _keep_files(self, folder: Path, status: Status) -> None:
+        context, result, warn = self._context, self._result, self._output.commands.warn
+        reports = context.out.reports / self._slug
+        if not result.steps:  # nothing ran, so what an earlier run left is still the latest
+            return
+        uploaded = self._upload(folder, status)
+        # A failed job's files help to find the fault, even where nothing asked for them.
+        unasked = folder / ("nothing" if uploaded or status == "success" else "artifacts")
+        for name, source in (
+            ("docs", folder / "docs"),
+            ("test-results", folder / "test-results"),
+            ("files", unasked),
+        ):
+            if (has_entries(source) or (reports / name).exists()) and keep(
+                source, reports / name, folder, warn
+            ):
+                self._output.say(f"kept {reports / name}")
+        (reports / "summary.md").unlink(missing_ok=True)
+        if result.summary:
+            reports.mkdir(parents=True, exist_ok=True)
+            with atomic_write(reports / "summary.md") as file:
+                file.write(context.masker.mask(os.fsencode(result.summary)))
+
+    def _upload(self, folder: Path, status: Status) -> bool:
+        context, upload, warn = self._context, self._job.upload, self._output.commands.warn
+        if upload is None:
+            return False
+        succeeded = status == "success"
+        wanted = applies(
+            upload.when or "success", succeeded=succeeded, failed=status in ("failure", "timed_out")
+        )
+        if upload.when and not wanted:
+            return False
+        target = context.out.artifacts / upload.name
+        if not keep(folder / "artifacts", target, folder, warn):
+            if succeeded:
+                warn(f'artifact "{upload.name}" was not uploaded: RUNNER_ARTIFACT_DIR is empty')
+            return False
+        self._result.artifacts[upload.name] = target
+        if wanted and any(job.downloads for job in context.job_file.jobs):
+            context.store.upload(upload.name, self._job.id, folder / "artifacts", folder)
+        return True
+
+    def _failed_with(self, error: Exception) -> Status:
+        _log.debug("job %s failed", self._result.name, exc_info=error)
+        self._result.error = explain(error)
+        self._result.reason = self._result.error.message
+        return "failure"

@@ -1,0 +1,83 @@
+"""What all the jobs of one `run` or `exec` share: the GPU pool, the engine and the agent for containers."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner_agent.config.settings import Settings
+from runner_agent.config.values import GpuCount
+from runner_agent.errors import KitError, MachineError
+from runner_agent.gpu.lease_dir import prepare_lease_dir
+from runner_agent.jobs.sweep import Sweeper
+from runner_agent.process import Stop
+
+if TYPE_CHECKING:  # NVML and the Docker SDK are loaded only for jobs that need them
+    from runner_agent.containers.engine import Engine
+    from runner_agent.gpu.leases import Pool
+    from runner_agent.jobs.in_container import ContainerPlan
+
+
+class Machine:
+    def __init__(
+        self, settings: Settings, say: Callable[[str], None], *, no_gpu: bool, require_isolation: bool
+    ) -> None:
+        self.settings = settings
+        self.say = say
+        self.no_gpu = no_gpu
+        self.require_isolation = require_isolation
+        self.pool: Pool | None = None
+        self.engine: Engine | None = None
+        self._sweeper = Sweeper(settings.lease_dir, lambda text: self.say(text))  # a view may replace `say`
+        self._agent: Path | str | None = None
+        self._agent_lock = threading.Lock()
+
+    def sweep(self) -> None:
+        prepare_lease_dir(self.settings.lease_dir)
+        self._sweeper.sweep_all()
+
+    def leases_for(self, gpus: GpuCount) -> bool:
+        return gpus != 0 and not self.no_gpu
+
+    def admit(self, gpus: GpuCount, image: str | None) -> None:
+        """Refuse a job that this machine could never run. Call it for each job, before any starts."""
+        if self.leases_for(gpus):
+            self.pool = self.pool or self._open_pool(gpus)
+            self.pool.offer.count_for(gpus)
+        if image and self.engine is None:
+            from runner_agent.containers.engine import Engine, engine_address
+
+            self.engine = Engine(engine_address())
+
+    def docker_host(self, image: str | None) -> str:
+        return self.engine.address if image and self.engine else ""
+
+    def plan_container(
+        self, image: str, shm_bytes: int | None, stop: Stop, say: Callable[[str], None]
+    ) -> "ContainerPlan":
+        from runner_agent.environments.agent import self_contained_agent
+        from runner_agent.jobs.in_container import ContainerPlan
+
+        assert self.engine
+        found = self.engine.image(image, stop, say)
+        with self._agent_lock:
+            if self._agent is None:
+                try:
+                    self._agent = self_contained_agent(self.settings, stop, say)
+                except KitError as error:
+                    # Most jobs never call gpu-runner, and those should run on a machine that is offline.
+                    self._agent = error.message
+                    say(f"warning: gpu-runner will not be available inside containers: {error.message}")
+        return ContainerPlan(self.engine, found, self._agent, shm_bytes)
+
+    def _open_pool(self, gpus: GpuCount) -> "Pool":
+        from runner_agent.gpu.leases import Pool
+        from runner_agent.gpu.offer import counted, find_offer
+
+        try:
+            return Pool(self.settings, find_offer(self.settings), self._sweeper.sweep)
+        except MachineError as error:
+            raise MachineError(
+                f"{counted(1 if gpus == 'all' else gpus)} needed, but {error.cause}",
+                f"{error.hint}; or pass --no-gpu to run without a GPU",
+            ) from None

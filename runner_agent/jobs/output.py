@@ -1,0 +1,146 @@
+"""A job's output, from its steps' pipes through commands and masks to the log file and the screen."""
+
+import fcntl
+import os
+import select
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner_agent.jobs.log_commands import LogCommands
+from runner_agent.jobs.log_syntax import candidate_lines
+from runner_agent.jobs.masking import Masker
+from runner_agent.jobs.results import JobResult, OutputView
+from runner_agent.jobs.variables import Variables
+
+_PIPE_BYTES = 1 << 20
+LONGEST_LINE = 1 << 20  # a longer one is passed on in pieces, and is not read as a command
+# After a step's shell has ended, `exec > >(tee log)` is still writing. A daemon is not waited for longer.
+_LINGER_SECONDS = 1.0
+
+
+@dataclass
+class Stream:
+    """One step's output. A process that the step left running keeps it open through later steps."""
+
+    pending: bytearray
+    in_long_line: bool = False
+
+
+class JobOutput:
+    def __init__(
+        self, result: JobResult, log: Path, variables: Variables, masker: Masker, view: OutputView
+    ) -> None:
+        self.commands = LogCommands(result, variables, masker, self.say)
+        self.fifo_dir = Path()
+        self.write_error: OSError | None = None
+        self._result = result
+        self._masker = masker
+        self._view = view
+        self._streams: dict[int, Stream] = {}
+        self._newest = -1
+        self._at_line_start = True
+        log.unlink(missing_ok=True)  # so that a run that still writes the old one cannot garble this one
+        self._log = open(log, "wb")  # noqa: SIM115
+
+    def say(self, text: str) -> None:
+        self._end_line()
+        self._show(os.fsencode(text) + b"\n")
+
+    def open_stream(self) -> Path:
+        path = self.fifo_dir / f"output-{os.urandom(4).hex()}"
+        os.mkfifo(path, 0o600)
+        self._newest = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        with suppress(OSError):  # past the user's quota of pipe memory, a small pipe is merely slower
+            fcntl.fcntl(self._newest, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        self._streams[self._newest] = Stream(bytearray())
+        self.commands.begin_step()
+        return path
+
+    def pump_until(self, done_fd: int | None, seconds: float) -> bool:
+        """Pass on what is there within `seconds`, and say whether `done_fd` is readable."""
+        poller = select.poll()
+        for fd in (*self._streams, *([] if done_fd is None else [done_fd])):
+            poller.register(fd, select.POLLIN)
+        ready = [fd for fd, _ in poller.poll(seconds * 1000)]
+        for fd in self._streams.keys() & ready:
+            self._read(fd)
+        return done_fd in ready
+
+    def finish_stream(self) -> None:
+        deadline = time.monotonic() + _LINGER_SECONDS
+        while self._newest in self._streams and (left := deadline - time.monotonic()) > 0:
+            self.pump_until(None, left)
+        # However slow the screen was, all that the step itself wrote is read before the next one starts.
+        self.pump_until(None, 0)
+
+    def drain(self) -> None:
+        """Call when no process of the job is left."""
+        self.pump_until(None, 0)
+        for fd in list(self._streams):
+            self._close_stream(fd)
+
+    def close(self) -> None:
+        with suppress(OSError):  # already in `write_error`
+            self._log.close()
+
+    def feed(self, stream: Stream, data: bytes) -> None:
+        """Take more of a stream; an empty `data` is its end."""
+        if not data:
+            data = b"\n" if stream.pending or stream.in_long_line else b""
+        newline = data.rfind(b"\n")
+        end = max(newline, data.rfind(b"\r", newline + 1)) + 1
+        if end:
+            lines = bytes(stream.pending) + data[:end] if stream.pending else data[:end]
+            stream.pending = bytearray()
+            start = len(lines.splitlines(keepends=True)[0]) if stream.in_long_line else 0
+            stream.in_long_line = False
+            self._take_lines(lines, start)
+        stream.pending += memoryview(data)[end:]
+        if len(stream.pending) > LONGEST_LINE:
+            ready, held = self._masker.split(bytes(stream.pending))
+            stream.pending, stream.in_long_line = bytearray(held), True
+            self._show(ready)
+
+    def _read(self, fd: int) -> None:
+        with suppress(BlockingIOError):
+            if data := os.read(fd, _PIPE_BYTES):
+                self.feed(self._streams[fd], data)
+            else:
+                self._close_stream(fd)
+
+    def _close_stream(self, fd: int) -> None:
+        os.close(fd)
+        self.feed(self._streams.pop(fd), b"")
+
+    def _take_lines(self, block: bytes, position: int) -> None:
+        shown = 0
+        while position < len(block):
+            token = self.commands.resume_token
+            spans, position = candidate_lines(block, position, token), len(block)
+            for start, end in spans:
+                self._show(block[shown:start])
+                shown = end if self.commands.take(block[start:end]) else start
+                if self.commands.resume_token != token:  # other lines are candidates from here on
+                    position = end
+                    break
+        self._show(block[shown:])
+
+    def _end_line(self) -> None:
+        if not self._at_line_start:
+            self._show(b"\n")
+
+    def _show(self, data: bytes) -> None:
+        if not data:
+            return
+        data = self._masker.mask(data)
+        self._at_line_start = data.endswith(b"\n")
+        if self.write_error is None:
+            try:
+                self._log.write(data)
+                self._log.flush()
+            except OSError as error:
+                error.filename = self._log.name
+                self.write_error = error
+        self._view(self._result, data)

@@ -1,0 +1,112 @@
+"""Owner records: each job says, before it starts anything, how to clear up after it."""
+
+import os
+import pwd
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runner_agent import process
+from runner_agent.config.settings import Settings, make_private_dir
+from runner_agent.errors import KitError, MachineError
+from runner_agent.gpu.lease_dir import FORMAT, Note, posted
+from runner_agent.gpu.locks import Holder, boot_id
+from runner_agent.jobs.processes import JobProcesses, read_process
+
+
+class Record(NamedTuple):
+    id: str
+    name: str
+    uid: int
+    pid: int
+    boot_id: str
+    start_ticks: int
+    folder: str
+    docker_host: str  # empty for a job on the host
+
+    def processes(self) -> JobProcesses:
+        return JobProcesses(self.id, self.start_ticks, self.uid)
+
+    def holder(self) -> Holder:
+        try:
+            user = pwd.getpwuid(self.uid).pw_name
+        except KeyError:
+            user = str(self.uid)
+        return Holder(self.id, self.name, user, self.pid)
+
+
+@dataclass
+class Owner:
+    record: Record
+    folder: Path
+    leftovers: list[str] = field(default_factory=list)  # processes and containers that would not go
+
+
+def record_path(lease_dir: Path, owner_id: str) -> Path:
+    return lease_dir / "owners" / f"{owner_id}.json"
+
+
+def parse_record(note: Note) -> Record | None:
+    """Anyone can write a note, so its uid is the file's, and its folder must be a job's."""
+    content: dict[str, Any] = note.content | {"uid": note.uid}
+    kinds = Record.__annotations__
+    if content.get("format") != FORMAT or any(type(content.get(key)) is not kinds[key] for key in kinds):
+        return None
+    record = Record(*(content[key] for key in kinds))
+    named_right = record.id == note.path.stem and re.fullmatch("[0-9a-f]{16}", record.id)
+    return record if named_right and re.fullmatch(f"/[^\0]*job-{record.id}", record.folder) else None
+
+
+@contextmanager
+def owning(
+    settings: Settings, name: str, warn: Callable[[str], None], docker_host: str = ""
+) -> Iterator[Owner]:
+    """A record and an empty folder. Both go afterwards, unless the next sweep has something left to do."""
+    owner_id = os.urandom(8).hex()
+    folder = make_private_dir(settings.work_dir) / f"job-{owner_id}"
+    agent = read_process(os.getpid())
+    ticks = agent.start_ticks if agent else 0
+    record = Record(owner_id, name, os.geteuid(), os.getpid(), boot_id(), ticks, str(folder), docker_host)
+    path = record_path(settings.lease_dir, owner_id)
+    owner = Owner(record, folder)
+    with posted(path, record._asdict()):
+        try:
+            folder.mkdir()
+            yield owner
+        finally:
+            try:
+                if not owner.leftovers:
+                    remove_folder(record)
+                    path.unlink(missing_ok=True)
+            except KitError as error:
+                warn(error.message)
+
+
+def remove_folder(record: Record) -> None:
+    """Remove a job's folder with its owner's rights, and through no link."""
+    if not os.path.lexists(record.folder):
+        return
+    if os.path.realpath(record.folder) != record.folder:
+        raise MachineError("a link has taken the place of a job's folder", "remove it by hand", record.folder)
+    options = {"what": f"remove {record.folder}", "cwd": Path("/"), **_as_user(record.uid)}
+    remove = ["rm", "-rf", "--one-file-system", "--", record.folder]
+    try:
+        process.run(remove, **options)
+    except KitError:
+        # Go's module cache, for one, makes its folders read-only.
+        process.run(["sh", "-c", 'chmod -R u+rwX "$0"; exec "$@"', record.folder, *remove], **options)
+
+
+def _as_user(uid: int) -> dict[str, Any]:
+    if uid == os.geteuid():
+        return {}
+    try:
+        account = pwd.getpwuid(uid)
+        gid, groups = account.pw_gid, os.getgrouplist(account.pw_name, account.pw_gid)
+    except KeyError:
+        gid, groups = 65534, []
+    # Root's variables are not the other user's to read.
+    return {"user": uid, "group": gid, "extra_groups": groups, "env": {"PATH": os.defpath}}

@@ -1,0 +1,172 @@
+"""A job's place on the machine: its lease, its fence and its deadline, set up and taken down in order."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from runner_agent.config.settings import PARENT_VARIABLE, nested_lease_dir
+from runner_agent.config.values import GpuCount, format_duration
+from runner_agent.errors import MachineError
+from runner_agent.files import is_readable
+from runner_agent.gpu import visibility
+from runner_agent.gpu.devices import Devices, find_devices
+from runner_agent.gpu.lease_dir import OFFER_FILE, posted, prepare_lease_dir
+from runner_agent.jobs.executor import Executor
+from runner_agent.jobs.machine import Machine
+from runner_agent.jobs.on_host import HostExecutor
+from runner_agent.jobs.owners import Owner
+from runner_agent.jobs.processes import marked_variable
+from runner_agent.jobs.results import GpuUse
+from runner_agent.jobs.watchdog import Watchdog
+from runner_agent.process import Stop, wait_until
+
+if TYPE_CHECKING:
+    from runner_agent.jobs.in_container import ContainerPlan
+    from runner_agent.jobs.output import JobOutput
+
+_POLL_SECONDS = 0.2
+
+
+class Request(NamedTuple):
+    gpus: GpuCount
+    container: "ContainerPlan | None"
+    timeout_seconds: float | None
+    grace_seconds: float
+
+
+class Listener(NamedTuple):
+    say: Callable[[str], None]
+    warn: Callable[[str], None]
+    leased: Callable[[], None] = lambda: None
+
+
+@dataclass
+class Place:
+    executor: Executor
+    watchdog: Watchdog
+    owner: Owner
+    uuids: Sequence[str]
+
+    def run(
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, output: "JobOutput | None" = None
+    ) -> int:
+        """Run one command to its end. Without `output` it has the caller's streams."""
+        self.executor.begin(
+            argv, {**env, **self._fence_variables(env)}, cwd, output.open_stream() if output else None
+        )
+        wait = output.pump_until if output else is_readable
+        while not wait(self.executor.done_fd, _POLL_SECONDS):
+            if self.watchdog.killed.is_set():  # stuck in the driver, beyond SIGKILL
+                return 128 + signal.SIGKILL
+        if output:
+            output.finish_stream()
+        return self.executor.status()
+
+    def let_processes_end(self) -> bool:
+        """After a stop, wait while they use their grace period. Says whether any of it is left."""
+        self.watchdog.signalled.wait()
+        wait_until(lambda: self.watchdog.grace_is_over.is_set() or self.executor.is_idle(), float("inf"))
+        return not self.watchdog.grace_is_over.is_set()
+
+    def _fence_variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        # A job's own "0,1" means its first two GPUs, as behind a kernel fence, and never a neighbour's.
+        return {
+            visibility.VARIABLE: ",".join(visibility.narrow(self.uuids, env.get(visibility.VARIABLE))),
+            "GPU_RUNNER_GPUS": ",".join(self.uuids),
+            PARENT_VARIABLE: str(self.owner.folder),
+            **marked_variable(self.owner.record.id),
+        }
+
+
+@contextmanager
+def placed(
+    machine: Machine, owner: Owner, request: Request, stop: Stop, listener: Listener, use: GpuUse
+) -> Iterator[Place]:
+    """Fills in `use`. On the way out, the job's processes are gone before its GPUs are freed."""
+    with ExitStack() as stack:
+        devices = _lease(machine, owner, request.gpus, stop, listener, use, stack)
+        listener.leased()
+        if request.timeout_seconds:
+            detail = f"timed out after {format_duration(request.timeout_seconds)}"
+            timer = threading.Timer(request.timeout_seconds, stop.request, ("timed_out", detail))
+            timer.daemon = True
+            timer.start()
+            stack.callback(timer.cancel)
+
+        private = nested_lease_dir(owner.folder)
+        prepare_lease_dir(private)
+        stack.enter_context(posted(private / OFFER_FILE, {"gpus": use.uuids}))
+
+        executor: Executor
+        if request.container:
+            from runner_agent.jobs.in_container import ContainerExecutor
+
+            executor = ContainerExecutor(
+                request.container, owner, use.uuids, devices, machine.settings, listener.warn
+            )
+        else:
+            executor = HostExecutor(owner, devices)
+        stack.callback(_close, executor, owner, listener)
+        executor.start()
+        executor.base_env.pop(visibility.VARIABLE, None)  # it has had its say, in what was on offer
+
+        if machine.require_isolation and not executor.fenced:
+            raise MachineError(
+                f"--require-isolation: the kernel does not fence this job: {executor.unfenced_because}",
+                "give the job an image, or run it as root on a host with systemd",
+            )
+        use.isolation = "kernel" if executor.fenced else "none" if use.no_gpu else "advisory"
+        watchdog = stack.enter_context(Watchdog(executor, stop, request.grace_seconds))
+        yield Place(executor, watchdog, owner, use.uuids)
+
+
+def _lease(
+    machine: Machine,
+    owner: Owner,
+    gpus: GpuCount,
+    stop: Stop,
+    listener: Listener,
+    use: GpuUse,
+    stack: ExitStack,
+) -> Devices:
+    use.no_gpu = gpus != 0 and machine.no_gpu
+    if not machine.leases_for(gpus):
+        return find_devices(machine.settings.device_dir, [], [])
+    from runner_agent.gpu.nvml import list_gpus
+    from runner_agent.gpu.usage import UsageMeter
+
+    assert machine.pool
+    lease = machine.pool.acquire(gpus, owner.record.holder(), stop, listener.say)
+    meter = UsageMeter(lease.gpus)
+
+    def hand_back() -> None:
+        use.peak_memory_bytes, use.peak_utilization_percent = (
+            meter.peak_memory_bytes,
+            meter.peak_utilization_percent,
+        )
+        for notice in lease.hand_back(owner.leftovers):
+            listener.warn(notice)
+
+    stack.callback(hand_back)
+    stack.enter_context(meter)
+    use.uuids = [gpu.uuid for gpu in lease.gpus]
+    use.indices = [gpu.index_on_host for gpu in lease.gpus]
+    for warning in lease.warnings:
+        listener.warn(warning)
+    return find_devices(
+        machine.settings.device_dir,
+        [gpu.minor for gpu in lease.gpus if gpu.minor is not None],
+        [gpu.minor for gpu in list_gpus() if gpu.minor is not None],
+    )
+
+
+def _close(executor: Executor, owner: Owner, listener: Listener) -> None:
+    # Set first, so that a failure in `close` itself still leaves the record for the next sweep.
+    owner.leftovers = ["the job's clean-up did not finish"]
+    owner.leftovers = executor.close()
+    for leftover in owner.leftovers:
+        listener.warn(leftover)

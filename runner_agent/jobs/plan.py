@@ -1,0 +1,89 @@
+"""Deciding which jobs run: by the command line first, and then by how the jobs that they need have ended."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from runner_agent.config.expressions import look_up
+from runner_agent.config.job_row import check_event_name
+from runner_agent.config.matrix import Value
+from runner_agent.config.model import Job, JobFile
+from runner_agent.errors import InputError, suggest
+from runner_agent.jobs.results import JobResult
+
+
+def plan(
+    job_file: JobFile, job_ids: Sequence[str], only: Sequence[str], event: str | None
+) -> list[JobResult]:
+    """The chosen jobs in matrix order, each `planned` or, if that is certain already, `skipped`."""
+    if event is not None:
+        check_event_name(event, "--event")
+    for job_id in job_ids:
+        if job_id not in job_file.ancestors:
+            raise InputError(
+                f'{job_file.path} has no job "{job_id}"', suggest(job_id, job_file.ancestors, "jobs"), "--job"
+            )
+    wanted = set(job_ids).union(*(job_file.ancestors[job_id] for job_id in job_ids))
+    jobs = [job for job in job_file.jobs if job.id in wanted or not job_ids]
+    results = [JobResult(job, job.name) for job in _rows_matching(jobs, only)]
+    by_id = group_by_id(results)
+    for result in sorted(results, key=lambda result: len(job_file.ancestors[result.job.id])):
+        if reason := _ruled_out(result.job, event, by_id):
+            result.status, result.reason = "skipped", reason
+    return results
+
+
+def group_by_id(results: Sequence[JobResult]) -> dict[str, list[JobResult]]:
+    groups: dict[str, list[JobResult]] = {}
+    for result in results:
+        groups.setdefault(result.job.id, []).append(result)
+    return groups
+
+
+def reason_to_skip(job: Job, ancestors: frozenset[str], by_id: Mapping[str, Sequence[JobResult]]) -> str:
+    """Ask when all of the job's ancestors have ended. Empty if it should run."""
+    if job.when == "failure":
+        failed = any(result.has_failed for job_id in ancestors for result in by_id.get(job_id, ()))
+        return "" if failed else "no job that it needs failed"
+    for need in job.needs if job.when == "success" else ():
+        if {result.status for result in by_id.get(need, ())} - {"skipped"} != {"success"}:
+            return f'"{need}" did not succeed'
+    return ""
+
+
+def _ruled_out(job: Job, event: str | None, by_id: Mapping[str, Sequence[JobResult]]) -> str:
+    if job.when == "never":
+        return '"when" is false'
+    if job.events and event not in job.events:
+        return f"it runs only with --event {' or '.join(job.events)}"
+    for need in job.needs if job.when == "success" else ():
+        if all(result.status == "skipped" for result in by_id.get(need, ())):
+            return f'"{need}" does not run'
+    return ""
+
+
+def _rows_matching(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
+    """A filter leaves alone the jobs whose matrix lacks its key. Values for one key are alternatives."""
+    filters: dict[str, set[str]] = {}
+    for item in only:
+        key, equals, value = item.partition("=")
+        if not key or not equals:
+            raise InputError(f'"{item}" is not KEY=VALUE', "write it as python=3.11", "--only")
+        filters.setdefault(key, set()).add(value)
+    kept = list(jobs)
+    for key, wanted in filters.items():
+        values = {job: found for job in kept if isinstance(found := _value_at(job, key), str)}
+        if not values:
+            known = dict.fromkeys(name for job in kept for name in job.matrix)
+            raise InputError(f'no matrix has a value for "{key}"', suggest(key, known), "--only")
+        if missing := sorted(wanted.difference(values.values())):
+            hint = f"the rows have {', '.join(dict.fromkeys(values.values()))}"
+            raise InputError(f"no row has {key}={missing[0]}", hint, "--only")
+        filtered = {job.id for job in values}
+        kept = [job for job in kept if job.id not in filtered or values.get(job) in wanted]
+    return kept
+
+
+def _value_at(job: Job, path: str) -> Value:
+    with suppress(KeyError):
+        return look_up(job.matrix, path)
+    return None

@@ -1,0 +1,80 @@
+"""What happened to a job. Every report is a rendering of these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from runner_agent.errors import KitError
+
+if TYPE_CHECKING:
+    from runner_agent.config.model import Job
+
+Status = Literal["planned", "waiting", "running", "success", "failure", "timed_out", "cancelled", "skipped"]
+Isolation = Literal["kernel", "advisory", "none"]
+
+
+@dataclass
+class GpuUse:
+    uuids: list[str] = field(default_factory=list)
+    indices: list[int] = field(default_factory=list)
+    isolation: Isolation = "none"
+    no_gpu: bool = False  # it asked for GPUs, and --no-gpu ran it without
+    peak_memory_bytes: int | None = None
+    peak_utilization_percent: int | None = None
+
+
+class Annotation(NamedTuple):
+    level: str
+    message: str
+    title: str | None = None
+    file: str | None = None
+    line: int | None = None
+    end_line: int | None = None
+    column: int | None = None
+    end_column: int | None = None
+
+    def __str__(self) -> str:
+        place = self.file and ":".join(str(part) for part in (self.file, self.line) if part)
+        return ": ".join(filter(None, [self.level, place, self.title, self.message]))
+
+
+class StepResult(NamedTuple):
+    name: str
+    status: Status
+    exit_code: int | None = None
+    seconds: float = 0.0
+
+
+@dataclass(eq=False)
+class JobResult:
+    job: "Job"
+    name: str  # the job's, with secrets masked
+    status: Status = "planned"
+    reason: str = ""  # why it did not succeed, or did not run
+    error: KitError | None = None  # set when the failure is the kit's or the machine's, not a step's
+    exit_code: int | None = None
+    started: float | None = None  # on the monotonic clock
+    seconds: float = 0.0
+    gpu: GpuUse = field(default_factory=GpuUse)
+    steps: list[StepResult] = field(default_factory=list)
+    annotations: list[Annotation] = field(default_factory=list)
+    outputs: dict[str, str] = field(default_factory=dict)
+    summary: str = ""
+    artifacts: dict[str, Path] = field(default_factory=dict)
+    log: Path | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in ("planned", "waiting", "running")
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in ("failure", "timed_out")
+
+    def fail(self, error: KitError) -> None:
+        self.status, self.error, self.reason = "failure", error, error.message
+
+
+# Takes a job's masked output: whole lines, except that a very long one comes in pieces.
+OutputView = Callable[[JobResult, bytes], None]

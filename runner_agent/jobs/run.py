@@ -1,0 +1,133 @@
+"""A run of a job file: checks first, then the snapshot, then the jobs."""
+
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner_agent.config.model import JobFile
+from runner_agent.errors import InputError, MachineError, Stopped
+from runner_agent.jobs.artifacts import ArtifactStore, OutFolder
+from runner_agent.jobs.job import RunContext
+from runner_agent.jobs.machine import Machine
+from runner_agent.jobs.masking import Masker
+from runner_agent.jobs.owners import owning
+from runner_agent.jobs.results import JobResult, OutputView, Status
+from runner_agent.jobs.scheduler import Scheduler
+from runner_agent.jobs.variables import network_passwords
+from runner_agent.jobs.workspace import Snapshot
+from runner_agent.process import Stop, call_with_signals
+
+
+@dataclass
+class Run:
+    job_file: JobFile
+    results: Sequence[JobResult]
+    machine: Machine
+    out: OutFolder
+    event: str | None = None
+    parallel: int | None = None
+    masker: Masker = field(default_factory=Masker)
+    interrupted_by: signal.Signals | None = None
+    refusal: MachineError | None = None  # why nothing was started
+    _stop: Stop = field(default_factory=Stop)
+    _secrets: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        names = {name for job in self.job_file.jobs for name in job.secrets}
+        self._secrets = {name: os.environ[name] for name in names if name in os.environ}
+        for secret in (*self._secrets.values(), *network_passwords()):
+            self.masker.add(secret)
+        for result in self.results:
+            result.name = self.masker.mask_text(result.name)
+
+    @property
+    def status(self) -> Status:
+        if self.interrupted_by:
+            return "cancelled"
+        if any(result.has_failed for result in self.results):
+            return "failure"
+        return "planned" if self._planned() else "success"
+
+    @property
+    def exit_code(self) -> int:
+        if self.interrupted_by:
+            return 128 + self.interrupted_by
+        codes = (
+            result.error.exit_code if result.error else 1 for result in self.results if result.has_failed
+        )
+        return max(codes, default=0)
+
+    def execute(self, view: OutputView) -> None:
+        self._check_secrets()
+        with suppress(Stopped):
+            call_with_signals(lambda: self._execute(view), self._interrupt)
+        for result in self._planned():
+            result.status = "cancelled" if self.interrupted_by else "skipped"
+            result.reason = self._stop.detail or "another job cannot run on this machine"
+
+    def _execute(self, view: OutputView) -> None:
+        machine, settings = self.machine, self.machine.settings
+        machine.sweep()
+        if not self._admit() or not self._planned():
+            return
+        self.out.create()
+        with owning(settings, self.masker.mask_text(self.job_file.name), machine.say) as owner:
+            out = self.out
+            own_files = [
+                out.artifacts,
+                out.logs,
+                out.reports,
+                settings.work_dir,
+                settings.cache_dir,
+                settings.lease_dir,
+            ]
+            snapshot = Snapshot(
+                owner.folder / "snapshot", [*own_files, out.root, settings.home or out.root], self._stop
+            )
+            snapshot.take(Path(os.path.realpath(self.job_file.path.parent)), machine.say)
+            context = RunContext(
+                job_file=self.job_file,
+                machine=machine,
+                snapshot=snapshot,
+                store=ArtifactStore(owner.folder / "artifacts"),
+                out=out,
+                masker=self.masker,
+                secrets=self._secrets,
+                event=self.event,
+                view=view,
+                has_one_job=len(self._planned()) == 1,
+            )
+            Scheduler(context, self.results, self.parallel, self._stop).run()
+
+    def _admit(self) -> bool:
+        for result in self._planned():
+            try:
+                self.machine.admit(result.job.gpus, result.job.image)
+            except MachineError as error:
+                result.fail(error)
+                self.refusal = MachineError(
+                    f'job "{result.name}": {error.cause}', error.hint, result.job.where
+                )
+                return False
+        return True
+
+    def _check_secrets(self) -> None:
+        for result in self._planned():
+            for name, where in result.job.secrets.items():
+                if name not in self._secrets:
+                    cause = f'job "{result.name}" needs secret {name}, which is not in the environment'
+                    raise InputError(cause, f"export {name} before the run", where)
+
+    def _planned(self) -> list[JobResult]:
+        return [result for result in self.results if result.status == "planned"]
+
+    def _interrupt(self, number: signal.Signals) -> None:
+        self._stop.urgent = self.interrupted_by is not None
+        self.interrupted_by = self.interrupted_by or number
+        self._stop.request("cancelled", f"interrupted by {number.name}")
+        self.machine.say(
+            "killing the jobs" if self._stop.urgent else "stopping the jobs; interrupt again to kill them"
+        )

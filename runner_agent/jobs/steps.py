@@ -1,0 +1,97 @@
+"""Running a job's steps in order."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner_agent.config.model import Step, When
+from runner_agent.errors import KitError
+from runner_agent.jobs.command_files import CommandFiles, read_step_file
+from runner_agent.jobs.output import JobOutput
+from runner_agent.jobs.placement import Place
+from runner_agent.jobs.results import Annotation, JobResult, Status, StepResult
+from runner_agent.jobs.variables import Variables
+from runner_agent.process import Stop
+
+
+def applies(when: When, *, succeeded: bool, failed: bool) -> bool:
+    return {"always": True, "success": succeeded, "failure": failed, "never": False}[when]
+
+
+@dataclass
+class StepRunner:
+    place: Place
+    result: JobResult
+    output: JobOutput
+    variables: Variables
+    env: Mapping[str, str]
+    start_dir: Path
+    stop: Stop
+
+    def run_all(self) -> Status:
+        """After a stop only the `always` steps run, in what is left of the grace period."""
+        failed = stopped = False
+        for number, step in enumerate(self.result.job.steps, start=1):
+            stopped = self.stop.reason is not None
+            wanted = applies(step.when, succeeded=not (failed or stopped), failed=failed and not stopped)
+            if not wanted or (stopped and not self.place.let_processes_end()):
+                self.result.steps.append(StepResult(step.name, "skipped"))
+                continue
+            began = time.monotonic()
+            code, complaint = self._run(step, number)
+            interrupted = None if stopped else self.stop.reason
+            status: Status = interrupted or ("failure" if complaint else "success")
+            self.result.steps.append(StepResult(step.name, status, code, time.monotonic() - began))
+            if status == "failure":
+                self.output.say(complaint + ("; continuing, as it allows" if step.continue_on_error else ""))
+            if not (failed or stopped) and (interrupted or (complaint and not step.continue_on_error)):
+                self.result.exit_code, self.result.reason, failed = code, complaint, True
+        if self.stop.reason:
+            self.place.let_processes_end()
+            self.result.reason = self.stop.detail
+            return self.stop.reason
+        self.result.exit_code = self.result.exit_code or 0
+        return "failure" if failed else "success"
+
+    def _run(self, step: Step, number: int) -> tuple[int, str]:
+        """The step's exit status, and what went wrong, if anything did."""
+        steps = self.result.job.steps
+        label = f'step {number}, "{step.name}",' if len(steps) > 1 else "the script"
+        if len(steps) > 1:
+            self.output.say(f"-- step {number} of {len(steps)}: {step.name}")
+        folder = self.place.owner.folder / f"step-{number}"
+        folder.mkdir()
+        script = folder / "script"
+        script.write_text(step.script + "\n", encoding="utf-8")
+        files = CommandFiles(folder)
+        env = self.variables.for_step(self.env, step.env) | {
+            name: str(path) for name, path in files.paths.items()
+        }
+        cwd = self.start_dir / step.working_directory
+        argv = [word.replace("{0}", str(script)) for word in step.shell]
+        code = self.place.run(argv, env | {"PWD": os.path.normpath(cwd)}, cwd, self.output)
+        self._collect_summaries(files, cwd)
+        try:
+            files.apply(self.variables, self.output.commands.warn)
+        except KitError as error:
+            self.output.commands.annotate(Annotation("error", f"{error.message}; {error.hint}"))
+            return code or 1, f"{label} wrote a command file that cannot be used"
+        if self.output.commands.step_declared_failure:
+            return code or 1, f"{label} reported its own failure"
+        return code, f"{label} exited with status {code}" if code else ""
+
+    def _collect_summaries(self, files: CommandFiles, cwd: Path) -> None:
+        try:
+            self._add_summary(files.summary())
+            for name in self.output.commands.summary_files:
+                path = Path(os.path.realpath(cwd / name.replace("\0", "")))
+                if self.result.job.image and not path.is_relative_to(self.place.owner.folder):
+                    raise KitError("it is outside the job's folders", where=name)
+                self._add_summary(read_step_file(path, name))
+        except KitError as error:
+            self.output.commands.warn(f"a summary was left out: {error.message}")
+
+    def _add_summary(self, text: str) -> None:
+        self.result.summary += text.removesuffix("\n") + "\n" if text else ""

@@ -1,0 +1,116 @@
+"""Clearing up after agents that died."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from runner_agent.config.settings import nested_lease_dir
+from runner_agent.errors import KitError
+from runner_agent.files import try_lock, unlock_and_close
+from runner_agent.gpu.lease_dir import Note, open_shared_file, read_note, read_notes
+from runner_agent.gpu.locks import boot_id
+from runner_agent.jobs.owners import Record, parse_record, record_path, remove_folder
+from runner_agent.process import wait_until
+
+_DEEPEST_NESTING = 8
+_TURN_SECONDS = 60
+
+
+class Sweeper:
+    def __init__(self, lease_dir: Path, say: Callable[[str], None]) -> None:
+        self._lease_dir = lease_dir
+        self._say = say
+
+    def sweep_all(self) -> None:
+        for note in read_notes(self._lease_dir / "owners"):
+            if not note.alive and _may_act_for(note.uid):
+                for leftover in self.sweep(note.path.stem) or []:
+                    self._say(f"warning: {leftover}")
+
+    def sweep(self, owner_id: str) -> list[str] | None:
+        """What may still be on a GPU afterwards; None while the owner is alive."""
+        with self._turn():
+            note = self._note(owner_id)
+            if note is None or note.alive:
+                return [] if note is None else None
+            if (record := parse_record(note)) is None:
+                return []
+            try:
+                leftovers = end_work(record)
+                if not leftovers and _may_act_for(record.uid):
+                    remove_folder(record)
+                    note.path.unlink(missing_ok=True)
+                    self._say(f"cleared up after {record.holder()}, whose agent is gone")
+            except KitError as error:
+                # Files alone, or a container from before a reboot, keep nobody from a GPU.
+                self._say(f"warning: {error.message}")
+                return []
+            return leftovers
+
+    def look(self, owner_id: str) -> list[str]:
+        """Like `sweep`, but it only looks, and only at processes."""
+        note = self._note(owner_id)
+        record = parse_record(note) if note and not note.alive else None
+        if record and record.boot_id == boot_id() and (running := record.processes().find()):
+            return [_still_running(record, ", ".join(map(str, running[:5])))]
+        return []
+
+    def _note(self, owner_id: str) -> Note | None:
+        return read_note(record_path(self._lease_dir, owner_id)) if str(owner_id).isalnum() else None
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """One sweeper at a time. Sweeping twice does no harm, so a stuck one is not waited for for ever."""
+        fd = open_shared_file(self._lease_dir / "sweep.lock")
+        try:
+            wait_until(lambda: try_lock(fd), _TURN_SECONDS)
+            yield
+        finally:
+            unlock_and_close(fd)
+
+
+def end_work(record: Record, depth: int = 0) -> list[str]:
+    """End a job's processes and containers, and those of agents inside it. Returns what would not go."""
+    same_boot = record.boot_id == boot_id()
+    if record.docker_host:
+        try:
+            _end_containers(record)
+        except KitError as error:
+            if not same_boot:
+                raise
+            return [f"{record.holder()} may have left a container: {error.message}"]
+        return []
+    leftovers = []
+    if same_boot and (survivors := record.processes().kill()):
+        leftovers.append(_still_running(record, ", ".join(map(str, survivors[:5]))))
+    if depth < _DEEPEST_NESTING and _may_act_for(record.uid):
+        for note in read_notes(nested_lease_dir(Path(record.folder)) / "owners"):
+            if note.uid == record.uid and (inner := parse_record(note)):
+                leftovers += end_work(inner, depth + 1)
+    return leftovers
+
+
+def _end_containers(record: Record) -> None:
+    from runner_agent.containers import removal
+    from runner_agent.containers.engine import Engine
+
+    engine = Engine(record.docker_host)
+    with closing(engine.api):
+        for container in removal.find_containers(engine, record.id, record.uid):
+            removal.stop_container(engine, container["Id"])
+            # Another user's container is only stopped. Its owner needs it to get the files back.
+            if _may_act_for(record.uid):
+                try:
+                    if os.path.isdir(record.folder):
+                        removal.give_back_from_outside(engine, container)
+                finally:
+                    removal.remove_container(engine, container["Id"])
+
+
+def _may_act_for(uid: int) -> bool:
+    return os.geteuid() in (0, uid)
+
+
+def _still_running(record: Record, processes: str) -> str:
+    return f"{record.holder()} left {processes} running (any gpu-runner job of that user or of root ends it)"

@@ -1,0 +1,178 @@
+"""Clean copies of the project: one snapshot, so that all jobs see the same, and a copy of it for each."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from runner_agent import process
+from runner_agent.errors import KitError, MachineError
+
+# What ties a Git folder to its place, or to a command that is running there.
+_NOT_COPIED = {
+    "hooks",
+    "worktrees",
+    "modules",
+    "logs",
+    "objects",
+    "commondir",
+    "gitdir",
+    "config.worktree",
+    "locked",
+}
+_GIT_LOCATION_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+)
+
+
+def without_git_location(env: dict[str, str]) -> dict[str, str]:
+    """Git sets these for its hooks. They would point every `git` at the caller's repository."""
+    return {name: value for name, value in env.items() if name not in _GIT_LOCATION_VARIABLES}
+
+
+class Snapshot:
+    def __init__(self, folder: Path, excluded: Sequence[Path], stop: process.Stop) -> None:
+        self._files = folder / "files"
+        # Git never rewrites an object, so jobs share these by hard links. The caller's own are not linked.
+        self._objects = folder / "objects"
+        self._excluded = {str(path) for path in excluded}
+        self._stop = stop
+        self.start_dir = Path()  # the job file's folder, relative to the copy
+
+    def take(self, start_dir: Path, say: Callable[[str], None]) -> None:
+        root = next((path for path in (start_dir, *start_dir.parents) if _is_repository(path)), None)
+        if root and not shutil.which("git"):
+            say("warning: git is not installed, so jobs get a copy of the job file's folder alone")
+            root = None
+        if root and root != start_dir and self._is_ignored(root, start_dir):
+            root = None  # such a folder is no part of the repository, and its copy would be empty
+        self._objects.mkdir(parents=True)
+        if root is None:
+            self._copy_folder(str(start_dir), str(self._files))
+            return
+        self.start_dir = start_dir.relative_to(root)
+        self._copy_repository(root, Path())
+        (self._files / self.start_dir).mkdir(parents=True, exist_ok=True)
+
+    def copy_to(self, workspace: Path, stop: process.Stop, *, only_copy: bool) -> None:
+        if only_copy:
+            self._files.rename(workspace)
+        else:
+            process.run(
+                ["cp", "-aT", "--reflink=auto", self._files, workspace], what="copy the project", stop=stop
+            )
+        if os.listdir(self._objects):
+            process.run(["cp", "-RlT", self._objects, workspace], what="link Git's objects", stop=stop)
+
+    def _copy_repository(self, source: Path, relative: Path) -> None:
+        target = self._files / relative
+        target.mkdir(parents=True, exist_ok=True)
+        listing = self._git(source, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        folders: dict[str, bool] = {"": True}
+        for name in dict.fromkeys(os.fsdecode(entry).rstrip("/") for entry in listing.split(b"\0") if entry):
+            self._stop.check()
+            if not self._make_folder(source, target, os.path.dirname(name), folders):
+                continue
+            path = f"{source}/{name}"
+            if not self._copy_entry(path, f"{target}/{name}"):
+                continue
+            if _is_repository(Path(path)):  # a submodule, or a repository that merely lies inside
+                self._copy_repository(Path(path), relative / name)
+            else:
+                os.makedirs(f"{target}/{name}", exist_ok=True)
+        self._copy_git_folder(source, relative)
+
+    def _make_folder(self, source: Path, target: Path, name: str, known: dict[str, bool]) -> bool:
+        """False for an excluded folder, and for one that a link has replaced since Git last looked."""
+        if name not in known:
+            path = f"{source}/{name}"
+            known[name] = (
+                self._make_folder(source, target, os.path.dirname(name), known)
+                and path not in self._excluded
+                and os.path.isdir(path)
+                and not os.path.islink(path)
+            )
+            if known[name]:
+                os.makedirs(f"{target}/{name}", exist_ok=True)
+        return known[name]
+
+    def _copy_git_folder(self, source: Path, relative: Path) -> None:
+        own = common = source / ".git"
+        if own.is_file():  # a submodule's or a linked work tree's, which lies elsewhere
+            own = source / os.fsdecode(own.read_bytes().removeprefix(b"gitdir: ").rstrip(b"\r\n"))
+            pointer = own / "commondir"
+            common = own / os.fsdecode(pointer.read_bytes().rstrip(b"\r\n")) if pointer.exists() else own
+        target = self._files / relative / ".git"
+        target.mkdir()
+        for folder in dict.fromkeys([common, own]):
+            for name in os.listdir(folder):
+                # Of another work tree's state, such as MERGE_HEAD or its index, nothing belongs here.
+                foreign = folder != own and (name.endswith("HEAD") or name.startswith(("index", "rebase-")))
+                if name not in _NOT_COPIED and not name.endswith(".lock") and not foreign:
+                    self._copy_any(os.path.realpath(folder / name), str(target / name))
+        self._copy_objects(common / "objects", self._objects / relative / ".git" / "objects")
+        if own != source / ".git":
+            config = ("config", "--file", str(target / "config"))
+            self._git(source, *config, "core.bare", "false")
+            self._git(source, *config, "core.worktree", "..")
+
+    def _copy_objects(self, source: Path, target: Path, depth: int = 0) -> None:
+        """With those that it borrows from other repositories, which a container would not see."""
+        alternates = source / "info" / "alternates"
+        for line in alternates.read_bytes().splitlines() if depth < 5 and alternates.exists() else []:
+            if line and not line.startswith(b"#") and (borrowed := source / os.fsdecode(line)).is_dir():
+                self._copy_objects(borrowed, target, depth + 1)
+        target.mkdir(parents=True, exist_ok=True)
+        for name in os.listdir(source):
+            if name != "info":
+                self._copy_any(str(source / name), str(target / name))
+
+    def _copy_any(self, source: str, target: str) -> None:
+        if self._copy_entry(source, target):
+            self._copy_folder(source, target)
+
+    def _copy_folder(self, source: str, target: str) -> None:
+        os.makedirs(target, exist_ok=True)
+        for name in os.listdir(source):
+            self._stop.check()
+            self._copy_any(f"{source}/{name}", f"{target}/{name}")
+
+    def _copy_entry(self, source: str, target: str) -> bool:
+        """Copy a file or a link. True if it is a folder instead, which is left to the caller."""
+        if source in self._excluded:
+            return False
+        try:
+            mode = os.lstat(source).st_mode
+            if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+                if os.path.lexists(target):
+                    os.unlink(target)
+                shutil.copy2(source, target, follow_symlinks=False)
+        except FileNotFoundError:  # deleted, and not yet committed as such
+            return False
+        return stat.S_ISDIR(mode)
+
+    def _is_ignored(self, root: Path, folder: Path) -> bool:
+        try:
+            self._git(root, "check-ignore", "--quiet", "--", str(folder))
+        except KitError:
+            return False
+        return True
+
+    def _git(self, repository: Path, *arguments: str) -> bytes:
+        return process.run(
+            ["git", *arguments],
+            what=f"read the Git repository {repository}",
+            cwd=repository,
+            env=without_git_location(dict(os.environ)),
+            stop=self._stop,
+            error=MachineError,
+        )
+
+
+def _is_repository(folder: Path) -> bool:
+    return os.path.isfile(folder / ".git") or os.path.exists(folder / ".git" / "HEAD")

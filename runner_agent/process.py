@@ -1,0 +1,203 @@
+"""The one place where child processes start, and the means to stop work in progress."""
+
+import logging
+import os
+import queue
+import shlex
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from runner_agent.errors import KitError, MachineError, Stopped
+
+T = TypeVar("T")
+Argv = Sequence[str | Path]
+StopReason = Literal["cancelled", "timed_out"]
+
+_log = logging.getLogger(__name__)
+_POLL_SECONDS = 0.05
+
+
+class Stop:
+    """A request, from any thread, that a piece of work end early. The first reason stands."""
+
+    def __init__(self) -> None:
+        self.reason: StopReason | None = None
+        self.detail = ""
+        self.signal = signal.SIGTERM
+        self.urgent = False
+        self.requested = threading.Event()
+        self._lock = threading.Lock()
+
+    def request(self, reason: StopReason, detail: str, send: signal.Signals = signal.SIGTERM) -> None:
+        with self._lock:
+            if self.reason is None:
+                self.detail, self.signal, self.reason = detail, send, reason
+        self.requested.set()
+
+    def check(self) -> None:
+        if self.reason:
+            raise Stopped
+
+    def sleep(self, seconds: float) -> None:
+        self.requested.wait(seconds)
+        self.check()
+
+
+def spawn(argv: Argv, **options: Any) -> "subprocess.Popen[bytes]":
+    _log.debug("starting %s", shlex.join(map(str, argv)))
+    return subprocess.Popen(argv, **options)
+
+
+def run(
+    argv: Argv,
+    *,
+    what: str,
+    hint: str = "",
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stop: Stop | None = None,
+    show_on: int | None = None,
+    error: type[KitError] = KitError,
+    **options: Any,
+) -> bytes:
+    """Run a helper program to its end and return its output; or send that to the descriptor `show_on`.
+
+    A failure is raised as "cannot `what`". The helper has its own session, so that Ctrl-C cannot cut
+    clean-up short; it is killed when the caller is interrupted or `stop` is requested.
+    """
+    try:
+        child = spawn(
+            argv,
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=show_on or subprocess.PIPE,
+            stderr=None if show_on else subprocess.PIPE,
+            start_new_session=True,
+            **options,
+        )
+    except FileNotFoundError as missing:
+        raise MachineError(
+            f"cannot {what}: {missing.filename} was not found", "install it, or put it on PATH"
+        ) from None
+    with child:
+        try:
+            output, complaint = _communicate(child, stop)
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            raise
+    if child.returncode:
+        ending = f"{Path(argv[0]).name} {describe_exit(child.returncode)}"
+        last_lines = (complaint or b"").decode(errors="replace").strip().splitlines()[-12:]
+        raise error("\n  ".join([f"cannot {what}: {ending}", *last_lines]), hint)
+    return output or b""
+
+
+def _communicate(child: "subprocess.Popen[bytes]", stop: Stop | None) -> tuple[bytes | None, bytes | None]:
+    while stop:
+        with suppress(subprocess.TimeoutExpired):
+            return child.communicate(timeout=_POLL_SECONDS)
+        stop.check()
+    return child.communicate()
+
+
+def describe_exit(returncode: int) -> str:
+    if returncode < 0:
+        return f"was killed by signal {-returncode} ({signal.strsignal(-returncode)})"
+    return f"exited with status {returncode}"
+
+
+def wait_until(condition: Callable[[], object], seconds: float) -> bool:
+    """Poll `condition`, quickly at first, and say whether it held in time."""
+    deadline = time.monotonic() + seconds
+    pause = 0.002
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(pause)
+        pause = min(pause * 2, _POLL_SECONDS)
+    return True
+
+
+def call_or_abandon(work: Callable[[], T], *, seconds: float | None = None, stop: Stop | None = None) -> T:
+    """Make a call that cannot be interrupted, and walk away from it at the deadline or on `stop`."""
+    answers: queue.SimpleQueue[Callable[[], T]] = queue.SimpleQueue()
+    _start_call(work, answers.put)
+    deadline = time.monotonic() + (seconds or float("inf"))
+    while time.monotonic() < deadline:
+        try:
+            answer = answers.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            if stop:
+                stop.check()
+        else:
+            return answer()
+    raise TimeoutError
+
+
+def call_with_signals(work: Callable[[], T], on_signal: Callable[[signal.Signals], None]) -> T:
+    """Run `work` to its end. Interrupts go to `on_signal`, so none can land in the middle of clean-up."""
+    # SimpleQueue.put is the one wake-up that is safe inside a signal handler.
+    events: queue.SimpleQueue[int | Callable[[], T]] = queue.SimpleQueue()
+    previous = {
+        number: signal.signal(number, lambda caught, _: events.put(caught)) for number in interrupt_signals()
+    }
+    try:
+        _start_call(work, events.put)
+        while True:
+            # The timeout lets Python run the handler of a signal that another thread caught.
+            try:
+                event = events.get(timeout=0.2)
+            except queue.Empty:
+                continue
+            if not isinstance(event, int):
+                return event()
+            on_signal(signal.Signals(event))
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def interrupt_signals() -> list[signal.Signals]:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM] + ([] if under_nohup else [signal.SIGHUP])
+
+
+def is_interactive() -> bool:
+    """Whether a person is at a terminal that this process has the foreground of."""
+    try:
+        return os.isatty(1) and os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def start_thread(work: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread
+
+
+def _start_call(work: Callable[[], T], deliver: Callable[[Callable[[], T]], None]) -> None:
+    """Run `work` in a thread, then deliver a function that returns or raises what it did."""
+
+    def call() -> None:
+        try:
+            value = work()
+        except BaseException as error:
+            caught = error
+
+            def reraise() -> T:
+                raise caught
+
+            deliver(reraise)
+        else:
+            deliver(lambda: value)
+
+    start_thread(call)

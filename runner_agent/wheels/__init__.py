@@ -1,0 +1,1 @@
+"""Building, repackaging and smoke-testing wheels."""

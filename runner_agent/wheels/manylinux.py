@@ -1,0 +1,139 @@
+"""Which platform tags a wheel's binaries really allow, by auditwheel's policy.
+
+Only its data is used. Its own verdict counts libcuda and a dependency's libraries against a wheel.
+"""
+
+import functools
+import importlib.util
+import json
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from runner_agent.errors import InputError, KitError
+from runner_agent.wheels.archive import Wheel
+from runner_agent.wheels.elf import Binary, find_binaries
+
+_LINUX_TAG = re.compile(r"(linux|musllinux_\d+_\d+|manylinux_\d+_\d+|manylinux(?:1|2010|2014))_([a-z]\w*)")
+_LOADER = re.compile(r"ld-linux|ld64\.so")
+
+
+class Policy(NamedTuple):
+    name: str
+    aliases: Sequence[str]
+    versions: Mapping[str, Mapping[str, Sequence[str]]]  # by architecture, then by prefix such as GLIBC
+    libraries: Sequence[str]
+    banned_symbols: Mapping[str, Sequence[str]]  # by library
+
+
+@functools.cache
+def policies() -> tuple[Policy, ...]:
+    """Oldest first."""
+    spec = importlib.util.find_spec("auditwheel")
+    assert spec and spec.origin
+    listed = json.loads((Path(spec.origin).parent / "policy" / "manylinux-policy.json").read_bytes())
+    found = (
+        Policy(
+            item["name"], item["aliases"], item["symbol_versions"], item["lib_whitelist"], item["blacklist"]
+        )
+        for item in listed
+        if item["name"] != "linux"
+    )
+    return tuple(sorted(found, key=lambda policy: _numbers(policy.name)))
+
+
+def check_platform_spelling(text: str, where: object) -> str:
+    for tag in text.split("."):
+        if not re.fullmatch(r"[a-z0-9_]+", tag) or ("linux" in tag and not _LINUX_TAG.fullmatch(tag)):
+            hint = "write auto, or a whole tag such as manylinux_2_28_x86_64"
+            raise InputError(f'"{text}" is not a platform tag', hint, where)
+    return text
+
+
+class Symbols:
+    def __init__(self, wheel: Wheel) -> None:
+        self._wheel = wheel
+        banned = {name for policy in policies() for names in policy.banned_symbols.values() for name in names}
+        self._binaries = list(find_binaries(wheel, banned))
+        self._bundled = {
+            name for item in self._binaries for name in (posixpath.basename(item.path), item.soname)
+        }
+
+    def oldest_platform(self) -> str:
+        claimed = _LINUX_TAG.fullmatch(self._wheel.name.platform.split(".")[0])
+        if not claimed and not self._binaries:
+            return self._wheel.name.platform
+        architecture = claimed[2] if claimed else self._binaries[0].architecture
+        reason = f"no manylinux policy covers {architecture}"
+        for policy in policies():
+            if architecture in policy.versions and not (
+                reason := self.objection(f"{policy.name}_{architecture}")
+            ):
+                return ".".join(sorted(f"{name}_{architecture}" for name in (policy.name, *policy.aliases)))
+        raise KitError(f"no manylinux tag fits: {reason}", "build it on an older system", self._wheel.path)
+
+    def objection(self, tag: str) -> str:
+        """Why the tag would be untrue; empty if it is true."""
+        match = _LINUX_TAG.fullmatch(tag)
+        binaries = [item for item in self._binaries if match and item.architecture == match[2]]
+        if match is None or not binaries:
+            return next(
+                (f"{item.path} is a Linux binary for {item.architecture}" for item in self._binaries), ""
+            )
+        family, architecture = match.groups()
+        if family == "linux":
+            return ""
+        other_libc = "libc.so.6" if family.startswith("musl") else "libc.musl"
+        for binary in binaries:
+            if library := next((name for name in binary.libraries if name.startswith(other_libc)), None):
+                return f"{binary.path} needs {library}"
+        return "" if family.startswith("musl") else self._policy_objection(family, architecture, binaries)
+
+    def outside_libraries(self) -> list[str]:
+        """Those that neither the wheel nor any manylinux system provides."""
+        needed = {name for binary in self._binaries for name in self._system_libraries(binary)}
+        return sorted(needed.difference(policies()[-1].libraries))
+
+    def _policy_objection(self, family: str, architecture: str, binaries: Sequence[Binary]) -> str:
+        glibc = _numbers(next((policy.name for policy in policies() if family in policy.aliases), family))
+        covering = [
+            item for item in policies() if architecture in item.versions and _numbers(item.name) <= glibc
+        ]
+        if not covering:
+            return f"no manylinux policy that old covers {architecture}"
+        policy = covering[-1]
+        too_new = [
+            (version.startswith("GLIBC_"), _numbers(version), f"{binary.path} needs {version} of {library}")
+            for binary in binaries
+            for library, version in binary.versions
+            if self._is_system(library) and not _allows(policy.versions[architecture], glibc, version)
+        ]
+        return max(too_new)[2] if too_new else next(self._library_objections(policy, binaries), "")
+
+    def _library_objections(self, policy: Policy, binaries: Sequence[Binary]) -> Iterator[str]:
+        for binary in binaries:
+            for library in self._system_libraries(binary):
+                if library in policies()[-1].libraries and library not in policy.libraries:
+                    yield f"{binary.path} needs {library}"
+                for symbol in sorted(binary.symbols.intersection(policy.banned_symbols.get(library, ()))):
+                    yield f"{binary.path} needs {symbol} of {library}"
+
+    def _system_libraries(self, binary: Binary) -> list[str]:
+        return list(filter(self._is_system, binary.libraries))
+
+    def _is_system(self, library: str) -> bool:
+        return library not in self._bundled and not _LOADER.match(library)
+
+
+def _allows(allowed: Mapping[str, Sequence[str]], glibc: tuple[int, ...], version: str) -> bool:
+    prefix, _, rest = version.partition("_")
+    if prefix not in allowed or rest in allowed[prefix]:
+        return True
+    # A tag between two policies, or past the last, still promises its own glibc.
+    return prefix == "GLIBC" and rest[:1].isdigit() and _numbers(rest)[:2] <= glibc
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]+", text)))
