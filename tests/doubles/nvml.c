@@ -1,0 +1,141 @@
+// A stand-in for libnvidia-ml.so.1, behind the real nvidia-ml-py.
+//
+// Every call rereads the file named by STAND_IN_NVML: one line of key=value words for each GPU, and
+// optionally a first line "init=CODE". Built with -DOLD_DRIVER, it lacks the newer symbols.
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OK = 0, INVALID = 2, NOT_SUPPORTED = 3, TOO_SMALL = 7, NOT_LOADED = 9, MIB = 1 << 20 };
+typedef unsigned long long u64;
+typedef struct { char text[1024]; } Line;
+typedef struct { unsigned pid; u64 memory; unsigned instance, compute_instance; } Process;
+typedef struct { unsigned id, scope; long long time, latency; unsigned type, status; u64 value; } Field;
+
+// A handle is the GPU's index plus one. Zero asks for the "init" line.
+static int read_line(void *handle, Line *line) {
+    const char *path = getenv("STAND_IN_NVML");
+    FILE *file = path ? fopen(path, "re") : NULL;
+    intptr_t seen = 0;
+    int found = 0;
+    line->text[0] = ' ';
+    while (file && !found && fgets(line->text + 1, sizeof line->text - 1, file))
+        found = (strstr(line->text, " init=") ? 0 : ++seen) == (intptr_t)handle;
+    if (file) fclose(file);
+    return found;
+}
+
+static const char *word(Line *line, const char *key) {
+    char needle[64];
+    snprintf(needle, sizeof needle, " %s=", key);
+    const char *at = strstr(line->text, needle);
+    return at ? at + strlen(needle) : NULL;
+}
+
+static u64 number(Line *line, const char *key, u64 otherwise) {
+    const char *text = word(line, key);
+    return text ? strtoull(text, NULL, 0) : otherwise;
+}
+
+#define GPU() Line gpu; if (!read_line(handle, &gpu)) return INVALID; \
+              if (number(&gpu, "error", 0)) return number(&gpu, "error", 0)
+#define DATACENTRE_GPU() GPU(); if (number(&gpu, "consumer", 0)) return NOT_SUPPORTED
+
+static int copy_word(Line *line, const char *key, char *out, unsigned size) {
+    const char *text = word(line, key);
+    snprintf(out, size, "%.*s", (int)strcspn(text, " \n"), text);
+    return OK;
+}
+
+static int list_processes(void *handle, const char *key, unsigned *count, Process *out) {
+    GPU();
+    unsigned pid = number(&gpu, key, 0), room = *count;
+    *count = pid != 0;
+    if (pid && !room) return TOO_SMALL;
+    if (pid) *out = (Process){pid, number(&gpu, "process_mib", 0) * MIB, 0, 0};
+    return OK;
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    Line line;
+    if (!getenv("STAND_IN_NVML")) return NOT_LOADED;
+    return read_line(0, &line) ? number(&line, "init", 0) : OK;
+}
+int nvmlShutdown(void) { return OK; }
+const char *nvmlErrorString(int code) { return "stand-in error"; }
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    Line line;
+    for (*count = 0; read_line((void *)(intptr_t)(*count + 1), &line); ++*count) {}
+    return OK;
+}
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **out) {
+    Line gpu;
+    *out = (void *)(intptr_t)(index + 1);
+    return read_line(*out, &gpu) ? number(&gpu, "handle_error", 0) : INVALID;
+}
+int nvmlDeviceGetUUID(void *handle, char *out, unsigned size) { GPU(); return copy_word(&gpu, "uuid", out, size); }
+int nvmlDeviceGetName(void *handle, char *out, unsigned size) { GPU(); return copy_word(&gpu, "name", out, size); }
+int nvmlDeviceGetMinorNumber(void *handle, unsigned *out) { GPU(); *out = number(&gpu, "minor", 0); return OK; }
+int nvmlDeviceGetCudaComputeCapability(void *handle, int *major, int *minor) {
+    GPU(); *major = 8; *minor = 6; return OK;
+}
+int nvmlDeviceGetMemoryInfo(void *handle, u64 *out) {
+    GPU();
+    out[0] = 23028ULL * MIB; out[2] = number(&gpu, "used_mib", 3) * MIB; out[1] = out[0] - out[2];
+    return OK;
+}
+int nvmlDeviceGetUtilizationRates(void *handle, unsigned *out) {
+    GPU(); out[0] = number(&gpu, "utilization", 0); out[1] = 0; return OK;
+}
+int nvmlDeviceGetTotalEccErrors(void *handle, int type, int counter, u64 *out) {
+    DATACENTRE_GPU();
+    *out = number(&gpu, type == 1 && counter == 0 ? "uncorrected" : "harmless_errors", 0);
+    return OK;
+}
+int nvmlDeviceGetRetiredPagesPendingStatus(void *handle, unsigned *out) {
+    DATACENTRE_GPU(); *out = number(&gpu, "retirement_pending", 0); return OK;
+}
+int nvmlDeviceGetCurrentClocksThrottleReasons(void *handle, u64 *out) {
+    GPU(); *out = number(&gpu, "clocks", 1); return OK;
+}
+int nvmlDeviceGetComputeRunningProcesses_v2(void *handle, unsigned *count, Process *out) {
+    return list_processes(handle, "pid", count, out);
+}
+
+#ifndef OLD_DRIVER
+int nvmlDeviceGetMemoryInfo_v2(void *handle, u64 *out) {
+    u64 old[3] = {0};
+    int status = nvmlDeviceGetMemoryInfo(handle, old);
+    out[1] = old[0]; out[2] = 0; out[3] = old[1]; out[4] = old[2];
+    return status;
+}
+int nvmlDeviceGetCurrentClocksEventReasons(void *handle, u64 *out) {
+    return nvmlDeviceGetCurrentClocksThrottleReasons(handle, out);
+}
+int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, Process *out) {
+    return list_processes(handle, "pid", count, out);
+}
+int nvmlDeviceGetGraphicsRunningProcesses_v3(void *handle, unsigned *count, Process *out) {
+    return list_processes(handle, "graphics_pid", count, out);
+}
+int nvmlDeviceGetRemappedRows(void *handle, unsigned *corrected, unsigned *uncorrected, unsigned *pending,
+                              unsigned *failed) {
+    DATACENTRE_GPU();
+    *corrected = *uncorrected = 0;
+    *pending = number(&gpu, "remap_pending", 0); *failed = number(&gpu, "remap_failed", 0);
+    return OK;
+}
+int nvmlDeviceGetMigMode(void *handle, unsigned *current, unsigned *pending) {
+    DATACENTRE_GPU(); *current = *pending = number(&gpu, "mig", 0); return OK;
+}
+int nvmlDeviceGetFieldValues(void *handle, int count, Field *fields) {
+    GPU();
+    for (int i = 0; i < count; i++) {
+        fields[i].status = fields[i].id == 230 && !number(&gpu, "consumer", 0) ? OK : NOT_SUPPORTED;
+        fields[i].value = number(&gpu, "recovery", 0);
+    }
+    return OK;
+}
+#endif
