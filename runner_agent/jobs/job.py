@@ -56,6 +56,7 @@ class JobRun:
         self._job = result.job
         self._on_leased = on_leased
         self._variables = Variables(result.outputs)
+        self._reached_steps = False
         self._slug = context.out.new_slug(result.name)
 
     def run(self) -> Status:
@@ -95,6 +96,7 @@ class JobRun:
                 output.say(self._describe_place())
                 start_dir = self._lay_out(owner.folder, python)
                 env = self._job_env(place)
+                self._reached_steps = True
                 return StepRunner(
                     place, self._result, output, self._variables, env, start_dir, self.stop
                 ).run_all()
@@ -170,7 +172,7 @@ class JobRun:
     def _keep_files(self, folder: Path, status: Status) -> None:
         context, result, warn = self._context, self._result, self._output.commands.warn
         reports = context.out.reports / self._slug
-        if not result.steps:  # nothing ran, so what an earlier run left is still the latest
+        if not self._reached_steps:  # nothing ran, so what an earlier run left is still the latest
             return
         uploaded = self._upload(folder, status)
         # A failed job's files help to find the fault, even where nothing asked for them.

@@ -4,7 +4,6 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,9 +15,14 @@ from runner_agent.jobs.processes import scope_name
 _DRM_MAJOR = 226  # /dev/dri reaches the same cards
 _START_SECONDS = 30
 # It keeps the scope alive between steps, and ends with the agent. The first line is the probe's verdict.
+# With no other GPU to open, it tries to make a GPU's node, which root could do just outside the scope.
 _KEEPER = f"""trap '' HUP INT QUIT TERM
 {SHELL_PROBE}
-if refused "$@"; then echo refused; else echo open; fi
+cannot_make_node() {{
+    [ -c made-outside ] && LC_ALL=C mknod made-inside c {GPU_MAJOR} {os.minor(SPARE_DEVICE)} 2>&1 |
+        grep -q "not permitted"
+}}
+if if [ $# -gt 0 ]; then refused "$@"; else cannot_make_node; fi; then echo refused; else echo open; fi
 read -r _
 """
 
@@ -44,12 +48,19 @@ class Scope:
     def start(self) -> None:
         probe = self._folder / "probe.sh"
         probe.write_text(_KEEPER)
+        with suppress(OSError):
+            os.mknod(self._folder / "made-outside", stat.S_IFCHR, SPARE_DEVICE)
         properties = ["DevicePolicy=closed", *(f"DeviceAllow={rule} rwm" for rule in self._allowed())]
         self.keeper = process.spawn(
             [
                 *("systemd-run", "--scope", "--quiet", "--collect", f"--unit={self._unit}"),
                 *(f"--property={entry}" for entry in properties),
-                *("--", "/bin/sh", probe.name, *map(str, self._nodes_to_refuse())),
+                *(
+                    "--",
+                    "/bin/sh",
+                    probe.name,
+                    *(str(node) for node in self._devices.forbidden if node.exists()),
+                ),
             ],
             cwd=self._folder,
             stdin=subprocess.PIPE,
@@ -95,14 +106,6 @@ class Scope:
             *(f"char-{major}" for major in sorted(majors - {GPU_MAJOR, _DRM_MAJOR})),
             *(f"/dev/char/{os.major(number)}:{os.minor(number)}" for number in own),
         ]
-
-    def _nodes_to_refuse(self) -> Sequence[Path]:
-        if nodes := [node for node in self._devices.forbidden if node.exists()]:
-            return nodes
-        spare = self._folder / "spare-device"
-        with suppress(OSError):  # then the probe finds no node, and proves nothing
-            os.mknod(spare, stat.S_IFCHR | 0o600, SPARE_DEVICE)
-        return [Path(spare.name)]
 
     def _find_member_lists(self, pid: int) -> list[str]:
         """The scope's `cgroup.procs` files: one under cgroup v2, one a controller under v1."""

@@ -1,0 +1,141 @@
+"""The job runner's speed, each figure against its baseline in the same run.
+
+Usage: .venv/bin/python -m benchmarks.jobs [startup] [container] [output] [scheduling]
+GPUs are the stand-ins of the tests. `container` needs Docker and mmdebstrap, and installs act.
+"""
+
+import base64
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runner_agent.config.settings import load_settings
+from runner_agent.environments.cache import build_once
+from runner_agent.environments.conda import install_packages
+from runner_agent.process import Stop
+from tests.doubles.gpus import StandInGpus, build_library
+from tests.support.images import debian_image, make_device_nodes
+from tests.support.kit import CACHE, GPU_RUNNER, Kit
+
+Command = Sequence[str | Path]
+BARE = [sys.executable, "-c", "import pynvml, subprocess; pynvml.nvmlInit(); subprocess.run(['true'])"]
+EXEC = [GPU_RUNNER, "exec", "--gpus", "1", "--", "true"]
+
+
+def measure(kit: Kit, command: Command) -> tuple[float, int]:
+    """Seconds, and the peak memory in bytes of the largest process. Output goes through a pipe."""
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as reader:
+        began = time.perf_counter()
+        child = subprocess.Popen(
+            command,
+            env=kit.env,
+            cwd=kit.project,
+            stdin=subprocess.DEVNULL,
+            stdout=reader.stdin,
+            stderr=reader.stdin,
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - began
+    if status:
+        sys.exit(f"failed: {command}")
+    return seconds, usage.ru_maxrss * 1024
+
+
+def medians(kit: Kit, commands: Mapping[str, Command], rounds: int) -> dict[str, float]:
+    """The commands take turns, so that a busy moment costs them alike. The first round only warms up."""
+    times = [
+        {name: measure(kit, command)[0] for name, command in commands.items()} for _ in range(rounds + 1)
+    ]
+    found = {name: statistics.median(turn[name] for turn in times[1:]) for name in commands}
+    for name, seconds in found.items():
+        print(f"  {name}: {seconds * 1000:.0f} ms")
+    return found
+
+
+def startup(kit: Kit) -> None:
+    times = medians(kit, {"bare Python": BARE, "exec": EXEC}, 30)
+    print(f"  ratio: {times['exec'] / times['bare Python']:.2f} (target: at most 4)")
+
+
+def container(kit: Kit) -> None:
+    image, act = debian_image(), CACHE / "act"
+    settings = load_settings(kit.env)
+    build_once(act, lambda: install_packages(act, ["act"], settings, Stop(), glibc=["2.28"]), Stop())
+    make_device_nodes(kit.root / "dev", image, range(8))
+    kit.write(f"jobs: {{a: {{image: '{image}', gpus: 1, script: 'true'}}}}")
+    kit.write("on: push\njobs: {a: {runs-on: here, steps: [{run: 'true'}]}}", "workflow.yml")
+    kit.env["XDG_CACHE_HOME"] = str(kit.root / "cache")
+    offline = ["--pull=false", "--action-offline-mode", "--no-cache-server", "--rm"]
+    commands = {
+        "docker run --rm": ["docker", "run", "--rm", image, "bash", "-c", "true"],
+        "start-up": EXEC,
+        "container job": [GPU_RUNNER, "run"],
+        "act": [act / "bin/act", "-W", "workflow.yml", "-P", f"here={image}", *offline],
+    }
+    kit.env["ACT_DISABLE_VERSION_CHECK"] = "1"
+    times = medians(kit, commands, 15)
+    ratio = (times["container job"] - times["start-up"]) / times["docker run --rm"]
+    print(f"  ratio beyond start-up: {ratio:.2f} (target: at most 1.5)")
+    print(f"  act against docker run: {times['act'] / times['docker run --rm']:.2f}")
+
+
+def output(kit: Kit) -> None:
+    chance = random.Random(1)
+    secrets = {f"SECRET_{n}": base64.b64encode(chance.randbytes(30)).decode() for n in range(3)}
+    kit.env |= secrets
+    line = "[ 42%] Building CXX object src/ops.cpp.o: at::native::add(at::Tensor const&) ## 0.25s\n"
+    blocks = {
+        "lines, a secret in every thousandth": (line * 999 + f"token={secrets['SECRET_0']}\n") * 12,
+        "lines, a secret in each": f"{line[:40]} {secrets['SECRET_0']}\n" * 12_000,
+        "one line, with secrets": (line[:-1] * 999 + secrets["SECRET_0"]) * 12,
+    }
+    for name, block in blocks.items():
+        kit.write(block, "block")
+        copies = -(-(10**9) // len(block))
+        script = f"yes block | head -n {copies} | xargs cat"
+        kit.write(f"jobs: {{a: {{secrets: [{', '.join(secrets)}], script: '({script}) || true'}}}}")
+        plain, _ = measure(kit, ["sh", "-c", f"{script} | tee {kit.root}/copy"])
+        (kit.root / "copy").unlink()
+        seconds, memory = measure(kit, [GPU_RUNNER, "run"])
+        log = kit.out / "logs/a.log"
+        if log.stat().st_size < len(block.replace(secrets["SECRET_0"], "***")) * copies:
+            sys.exit("the log is incomplete")
+        log.unlink()
+        rate = copies * len(block) / 1e6 / seconds
+        print(
+            f"  {name}: {rate:.0f} MB/s in {memory / 1e6:.0f} MB; {seconds / plain:.1f} times the time of tee"
+        )
+    print("  (target: at least 100 MB/s, in under 100 MB)")
+
+
+def scheduling(kit: Kit) -> None:
+    kit.write(f"jobs: {{a: {{matrix: {{n: {list(range(64))}}}, gpus: 1, script: sleep 1}}}}")
+    times = medians(
+        kit,
+        {
+            "xargs -P 8": ["sh", "-c", "yes 1 | head -n 64 | xargs -n 1 -P 8 sleep"],
+            "run": [GPU_RUNNER, "run"],
+        },
+        3,
+    )
+    print(f"  ratio to the ideal 8 s: {times['run'] / 8:.2f} (target: at most 1.25)")
+
+
+def main() -> None:
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (startup, container, output, scheduling)}
+    for name in sys.argv[1:] or benchmarks:
+        print(name, flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            kit = Kit(Path(folder))
+            kit.env |= StandInGpus(kit.shared / "gpus.txt", build_library(kit.root / "nvml"), 8).env
+            benchmarks[name](kit)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+import codecs
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runner_agent.config.document import load_document, parse_document
+from runner_agent.config.nodes import Items, Scalar
+from runner_agent.errors import InputError
+
+TEXT = "name: größe\nvalues: [3.10, 010, 1e3, no, 0x1F, 12:30]\nscript: |\n  one\n  two\n"
+EXPECTED = {"name": "größe", "values": ["3.10", "010", "1e3", "no", "0x1F", "12:30"], "script": "one\ntwo\n"}
+
+
+def plain(node):
+    if isinstance(node, Scalar):
+        return node.text
+    if isinstance(node, Items):
+        return [plain(item) for item in node.items]
+    return {key: plain(value) for key, value in node.values.items()}
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [
+        (b"", "utf-8"),
+        (codecs.BOM_UTF8, "utf-8"),
+        (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+        (b"", "utf-16-le"),
+        (b"", "utf-16-be"),
+        (codecs.BOM_UTF32_LE, "utf-32-le"),
+    ],
+)
+def test_values_keep_their_spelling_however_the_file_is_saved(tmp_path, newline, mark, encoding):
+    path = tmp_path / "file.yml"
+    path.write_bytes(mark + TEXT.replace("\n", newline).encode(encoding))
+    assert plain(load_document(path)) == EXPECTED
+
+
+def test_a_legacy_encoding_is_named_with_its_line(tmp_path):
+    path = tmp_path / "file.yml"
+    path.write_bytes("a: 1\nb: größe\n".encode("cp1252"))
+    with pytest.raises(InputError, match=r"file.yml:2: byte 0xf6 is not valid UTF-8"):
+        load_document(path)
+
+
+def test_anchors_merge_and_own_keys_win():
+    document = parse_document("a: &a {x: 1, y: 2}\nb: {y: 3, <<: *a}\n---\n", "f")
+    assert plain(document)["b"] == {"x": "1", "y": "3"}
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 30))
+DEEP_BY_ALIAS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 40))
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "hint"),
+    [
+        ("a: 1\nb: 2\na: 3\n", 'f:3: duplicate key "a"', "line 1"),
+        ("a:\n\tb: 1\n", "f:2: not valid YAML", "tabs"),
+        ("a: {b: ${{ matrix.x }}}\n", "f:1: not valid YAML", "needs quotes"),
+        ("run: ! grep x\n", 'f:1: YAML reads "!" as a tag', "quotes"),
+        ("a: 1\n---\nb: 2\n", "f:3: a second YAML document", "---"),
+        ("a: &a [*a]\n", "f:1: alias *a has no anchor", "&a"),
+        ('a: "\\0"\n', "f:1: a value holds a NUL", "delete"),
+        ("a: 1\nb: \x07\n", "f:2: control character U+0007", "delete"),
+        ("# nothing\n", "f:1: the file is empty", "save"),
+        pytest.param("[" * 33 + "]" * 33, "nest more than 32 deep", "flatten", id="deep"),
+        pytest.param("[" * 100_000, "nest", "", id="very deep"),
+        pytest.param(DEEP_BY_ALIAS, "nest more than 32 deep", "flatten", id="deep by alias"),
+        pytest.param(BOMB, "more than 50,000 values", "aliases", id="alias bomb"),
+    ],
+)
+def test_faults_name_line_cause_and_next_step(text, message, hint):
+    with pytest.raises(InputError) as caught:
+        parse_document(text, "f")
+    assert message in caught.value.message
+    assert hint in caught.value.hint
+
+
+def test_a_file_past_the_size_limit_is_refused(tmp_path):
+    path = tmp_path / "file.yml"
+    path.write_text("a: " + "x" * (1 << 20))
+    with pytest.raises(InputError, match="larger than 1 MiB"):
+        load_document(path)
+
+
+words = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=8)
+trees = st.recursive(
+    words, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=3)
+)
+
+
+@given(st.dictionaries(words, trees, max_size=3))
+def test_what_pyyaml_writes_reads_back(value):
+    assert plain(parse_document(yaml.safe_dump(value), "f")) == value

@@ -1,0 +1,57 @@
+import pytest
+
+from tests.doubles.gpus import StandInGpus, build_library
+from tests.support.images import debian_image
+from tests.support.kit import CACHE, Kit
+
+try:
+    import hypothesis
+except ImportError:  # the `gpu` tests run without it
+    pass
+else:
+    hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"only `gpu` tests may skip: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def kit(tmp_path):
+    kit = Kit(tmp_path)
+    yield kit
+    kit.close()
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def with_gpus(kit, nvml_library):
+    def attach(count, library=nvml_library):
+        gpus = StandInGpus(kit.shared / "gpus.txt", library, count)
+        kit.env |= gpus.env
+        return gpus
+
+    return attach
+
+
+@pytest.fixture(scope="session")
+def image():
+    return debian_image()
+
+
+@pytest.fixture(scope="session")
+def agent_folder():
+    from runner_agent.config.settings import load_settings
+    from runner_agent.environments.agent import self_contained_agent
+    from runner_agent.process import Stop
+
+    return self_contained_agent(load_settings({"GPU_RUNNER_CACHE_DIR": str(CACHE)}), Stop(), print)

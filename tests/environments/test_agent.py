@@ -1,0 +1,39 @@
+import re
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from tests.support.images import docker
+from tests.support.wheels import make_wheel
+
+
+def test_no_binary_in_it_needs_more_than_glibc_2_17(agent_folder):
+    needed = set()
+    for path in agent_folder.rglob("*"):
+        if path.is_file() and not path.is_symlink() and (".so" in path.name or path.parent.name == "bin"):
+            with open(path, "rb") as file:
+                if file.read(4) == b"\x7fELF" and (
+                    section := ELFFile(file).get_section_by_name(".gnu.version_r")
+                ):
+                    needed |= {
+                        version.name for _, versions in section.iter_versions() for version in versions
+                    }
+    assert max(int(match[1]) for name in needed if (match := re.match(r"GLIBC_2\.(\d+)", name))) <= 17
+
+
+@pytest.mark.docker
+def test_it_works_from_any_path_as_any_user_in_an_image_without_python(agent_folder, image, tmp_path):
+    wheel = make_wheel(tmp_path, {"demo.py": ""})
+    mounts = [f"--volume={agent_folder}:/else where:ro", f"--volume={wheel}:/{wheel.name}:ro"]
+    command = [
+        "/else where/gpu-runner",
+        "wheel",
+        "repack",
+        wheel.name,
+        "--strip-local",
+        "--platform=auto",
+        "--out=/tmp",
+    ]
+    assert "demo-1.0-py3-none-any.whl" in docker(
+        "run", "--rm", "--network=none", "--user=4321", *mounts, image, *command
+    )

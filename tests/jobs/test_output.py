@@ -1,0 +1,125 @@
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from runner_agent.errors import KitError
+from runner_agent.jobs.command_files import parse_assignments
+from runner_agent.jobs.log_syntax import github_command, parse_command
+from runner_agent.jobs.masking import Masker
+from runner_agent.jobs.output import LONGEST_LINE, JobOutput, Stream
+from runner_agent.jobs.results import Annotation, JobResult
+from runner_agent.jobs.variables import Variables
+
+SECRET = b"hunter2,x::y%25z"
+
+
+@pytest.fixture
+def pipe(tmp_path):
+    def pipe(*writes):
+        masker, result, stream = Masker(), JobResult(None, "job"), Stream(bytearray())
+        masker.add(SECRET.decode())
+        output = JobOutput(result, tmp_path / "log", Variables(result.outputs), masker, lambda *_: None)
+        for write in (*filter(None, writes), b""):
+            output.feed(stream, write)
+            assert len(stream.pending) <= LONGEST_LINE
+        output.close()
+        return (tmp_path / "log").read_bytes(), result
+
+    return pipe
+
+
+@pytest.mark.parametrize("padding", [0, LONGEST_LINE + 1])
+def test_a_secret_split_at_any_offset_is_masked(pipe, padding):
+    for offset in range(len(SECRET) + 1):
+        log, _ = pipe(b"x" * padding + SECRET[:offset], SECRET[offset:] + b" end")
+        assert log == b"x" * padding + b"*** end\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "annotation"),
+    [
+        (b"::notice::a%0Ab%250A", Annotation("notice", "a\nb%0A")),
+        (
+            b"  ::ERROR file=a%2Cb.py,line=3,col=x,title=T%3A::no::way",
+            Annotation("error", "no::way", "T:", "a,b.py", 3),
+        ),
+        (b"##[warning]old", Annotation("warning", "old")),
+        (
+            b"##vso[task.logissue type=error;SourcePath=a%3B;linenumber=7;]5%AZP25",
+            Annotation("error", "5%", None, "a;", 7),
+        ),
+        (b"::error title=" + SECRET + b"::" + SECRET, Annotation("error", "***", "***")),
+    ],
+)
+def test_annotations(pipe, line, annotation):
+    assert pipe(line + b"\r\n")[1].annotations == [annotation]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"std::error::Error",
+        b"say ::notice::x",
+        b"::unknown::x",
+        b"::notice no end",
+        b"##vso[a.b]c",
+        b"\xff\x00",
+    ],
+)
+def test_other_lines_pass_unchanged(pipe, line):
+    log, result = pipe(line + b"\n")
+    assert (log, result.annotations) == (line + b"\n", [])
+
+
+def test_a_mask_applies_from_its_line_on_and_is_not_shown(pipe):
+    log, _ = pipe(b"::add-mask::first1\nfirst1\nsecond2 ##vso[task.setsecret]second2\n")
+    assert log == b"***\n***\n"
+
+
+def test_commands_can_be_paused(pipe):
+    log, result = pipe(b"::stop-commands::T\n::error::no\n##vso[task.logissue]no\n::T::\n::notice::yes\n")
+    assert log == b"::error::no\n##vso[task.logissue]no\nnotice: yes\n"
+    assert result.annotations == [Annotation("notice", "yes")]
+
+
+def test_annotations_are_bounded(pipe):
+    _, result = pipe((b"::warning::" + b"x" * 5000 + b"\n") * 300 + b"::error::last\n")
+    assert (len(result.annotations), len(result.annotations[0].message)) == (201, 4096)
+
+
+PIECES = [
+    SECRET,
+    b"\n",
+    b"text",
+    b"::notice::",
+    b"::add-mask::",
+    b"##[error]",
+    b"::stop-commands::T",
+    b"::T::",
+]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from(PIECES), max_size=20).map(b"".join), st.integers(1, 30))
+def test_the_log_does_not_depend_on_how_output_is_cut_into_writes(pipe, data, size):
+    whole, _ = pipe(data)
+    assert pipe(*(data[start : start + size] for start in range(0, len(data), size)))[0] == whole
+    assert b"hunter2" not in whole
+
+
+@given(st.text(), st.text(min_size=1))
+def test_the_kits_own_commands_parse_back(data, title):
+    command = parse_command(github_command("notice", data, title).encode())
+    assert (command.data, command.properties) == (data, {"title": title})
+
+
+def test_command_files_follow_githubs_syntax():
+    text = 'A="x"=<<y\n\nB<<E=F\n one\n\nE=F\nC=\n'
+    assert list(parse_assignments(text, "F")) == [("A", '"x"=<<y'), ("B", " one\n"), ("C", "")]
+
+
+@pytest.mark.parametrize("text", ["A=1\nsecret", "A=1\n=secret", "A=1\nB<<END\nsecret\n", "A=1\nB<<\n"])
+def test_a_bad_command_file_names_the_line_without_quoting_it(text):
+    with pytest.raises(KitError, match=r"\$F:2") as caught:
+        list(parse_assignments(text, "F"))
+    assert "secret" not in caught.value.message

@@ -1,0 +1,169 @@
+"""What a step sees. Each test runs on the host and in a container."""
+
+import textwrap
+
+import pytest
+
+
+@pytest.fixture(params=["host", pytest.param("container", marks=pytest.mark.docker)])
+def run(request, kit):
+    image = request.getfixturevalue("image") if request.param == "container" else ""
+
+    def run(keys, **options):
+        text = f"jobs:\n  a:\n    name: a\n    image: '{image}'\n" + textwrap.indent(
+            textwrap.dedent(keys), "    "
+        )
+        job = kit.run(text, **options)["a"]
+        assert kit.leftovers() == []
+        return job
+
+    return run
+
+
+def test_scripts_stop_at_the_first_failure_even_in_a_pipe(run):
+    job = run("script: |\n  (exit 7) | cat\n  echo reached", status=1)
+    assert (job["status"], job["exit_code"]) == ("failure", 7)
+    assert "reached" not in job["text"]
+
+
+def test_folders_variables_and_the_command_are_there(run, kit):
+    job = run("""
+        matrix: {py-version: [3.10], wheel: [{url: "a b"}]}
+        env: {TEXT: "'\\"$(touch x) `y` \\\\ \\n#é"}
+        script: |
+          for path in "$RUNNER_ARTIFACT_DIR" "$RUNNER_TEMP" "$RUNNER_DOCS_DIR" "$RUNNER_TEST_RESULTS_DIR"; do
+            touch "$path/file"
+          done
+          echo "$MATRIX_PY_VERSION|$MATRIX_WHEEL_URL|$MATRIX_WHEEL|$TEXT|$(cat)|"
+          gpu-runner --version
+        """)
+    assert '3.10|a b|{"url": "a b"}|\'"$(touch x) `y` \\ \n#é||\ngpu-runner 0.' in job["text"]
+    assert sorted(path.parent.name for path in kit.out.glob("reports/a/*/file")) == ["docs", "test-results"]
+
+
+def test_values_pass_between_steps(run, kit):
+    job = run("""
+        env: {A: job, B: job}
+        steps:
+          - run: |
+              printf 'A=set\\nB=set\\nLINES<<END\\none\\ntwo\\nEND\\n' >>"$GITHUB_ENV"
+              echo wheel-size=12 >>"$GITHUB_OUTPUT"
+              echo /first >>"$GITHUB_PATH"
+              echo '# Title' >>"$GITHUB_STEP_SUMMARY"
+              echo more >"$RUNNER_TEMP/more.md"
+              echo "##vso[task.uploadsummary]$RUNNER_TEMP/more.md"
+              echo '##vso[task.prependpath]/second'
+              echo '##vso[task.setvariable variable=my.var;isReadOnly=true]azure'
+              echo '##vso[task.setvariable variable=my.var]changed'
+              echo '##vso[task.setvariable variable=hidden;issecret=true]swordfish'
+          - env: {B: step}
+            run: echo "$A $B $LINES $OUTPUT_WHEEL_SIZE $MY_VAR ${HIDDEN-unset} swordfish $PATH"
+        """)
+    assert "set step one\ntwo 12 azure unset *** /first:/second:" in job["text"]
+    assert job["outputs"] == {"wheel-size": "12"}
+    assert (kit.out / "reports/a/summary.md").read_text() == job["summary"] == "# Title\nmore\n"
+
+
+def test_conditions_shells_and_folders(run, kit):
+    kit.write("here", "sub dir/marker")
+    job = run(
+        """
+        steps:
+          - {run: cat marker, working-directory: sub dir, shell: sh}
+          - {run: "false; echo lenient", shell: "bash {0}"}
+          - {run: exit 3, continue-on-error: true}
+          - {run: echo, when: failure}
+          - {run: exit 4}
+          - {run: echo}
+          - {run: exit 5, when: failure}
+          - {run: echo, when: always}
+          - {run: echo, when: always, working-directory: missing}
+          - {run: echo, when: always, shell: "missing {0}"}
+        """,
+        status=1,
+    )
+    statuses = "success success failure skipped failure skipped failure success failure failure"
+    assert [step["status"] for step in job["steps"]] == statuses.split()
+    assert (job["exit_code"], job["steps"][-1]["exit_code"]) == (4, 127)
+    assert "here\n" in job["text"]
+
+
+@pytest.mark.parametrize(
+    "script", ['echo nonsense >>"$GITHUB_ENV"', "echo '##vso[task.complete result=Failed;]'"]
+)
+def test_a_step_can_fail_with_status_zero(run, script):
+    assert run(f"script: |\n  {script}", status=1)["status"] == "failure"
+
+
+def test_a_daemon_outlives_its_step_and_late_output_is_kept(run):
+    job = run("""
+        steps:
+          - run: |
+              mkfifo "$RUNNER_TEMP/go" "$RUNNER_TEMP/done"
+              (read -r _ <"$RUNNER_TEMP/go"; echo from the daemon; echo >"$RUNNER_TEMP/done"; sleep 600) &
+          - run: echo >"$RUNNER_TEMP/go"; read -r _ <"$RUNNER_TEMP/done"
+          - run: exec > >(sleep 0.1; cat); echo through a slow filter
+        """)
+    assert "from the daemon\n" in job["text"]
+    assert "\nthrough a slow filter\n" in job["text"]
+
+
+def test_secrets_reach_the_job_and_no_output(run, kit):
+    job = run(
+        """
+        secrets: [TOKEN]
+        script: |
+          echo "length ${#TOKEN}"
+          printf %s "${TOKEN:0:5}"; sleep 0.1; echo "${TOKEN:5}" >&2
+          echo "::error title=$TOKEN::$TOKEN"
+          echo "out=$TOKEN" | tee -a "$GITHUB_OUTPUT" "$GITHUB_STEP_SUMMARY"
+          echo "on command lines: $(cat /proc/[0-9]*/cmdline 2>/dev/null | grep -acFf <(echo "$TOKEN"))"
+        """,
+        env={"TOKEN": "tiger-lily-42"},
+    )
+    assert "length 13\n***\n" in job["text"]
+    assert "on command lines: 0" in job["text"]
+    written = [path.read_text() for path in kit.out.rglob("*") if path.is_file()]
+    assert not any("tiger" in text for text in [*written, kit.last.stdout, kit.last.stderr])
+
+
+def test_a_timeout_gives_every_process_its_grace_and_runs_always_steps(run, kit):
+    job = run(
+        """
+        timeout: 2s
+        cancel-timeout: 30s
+        upload-artifact: kept
+        steps:
+          - run: |
+              bash -c 'trap "sleep 0.5; touch $RUNNER_ARTIFACT_DIR/checkpoint; exit" TERM; sleep 600 & wait'
+              echo never
+          - run: echo never
+          - {run: ls "$RUNNER_ARTIFACT_DIR", when: always}
+        """,
+        status=1,
+    )
+    assert [step["status"] for step in job["steps"]] == ["timed_out", "skipped", "success"]
+    assert job["status"] == "timed_out"
+    assert "\ncheckpoint\n" in job["text"]
+    assert (kit.out / "artifacts/kept/checkpoint").exists()
+
+
+def test_a_step_that_ignores_the_signal_is_killed(run):
+    job = run("timeout: 2s\ncancel-timeout: 0.2s\nscript: trap '' TERM; sleep 600", status=1)
+    assert (job["status"], job["exit_code"]) == ("timed_out", 137)
+
+
+def test_a_step_may_signal_its_own_process_group(run):
+    job = run("steps:\n  - run: trap '' TERM; kill 0\n  - run: echo still here")
+    assert "\nstill here\n" in job["text"]
+
+
+def test_python_is_a_fresh_environment_first_on_path(run):
+    job = run("""
+        python: 3.10
+        steps:
+          - run: pip --version; python --version
+          - {shell: python, run: "import ssl, sys; print('fresh', sys.prefix != sys.base_prefix)"}
+        """)
+    assert "(python 3.10)\nPython 3.10." in job["text"]
+    assert "fresh True" in job["text"]

@@ -1,0 +1,96 @@
+import shutil
+import subprocess
+
+import pytest
+
+JOB = """
+jobs:
+  a:
+    matrix: {n: [1, 2]}
+    script: |
+      echo "start: $(realpath --relative-to "$GITHUB_WORKSPACE" .)"
+      cd "$GITHUB_WORKSPACE"
+      echo "files: $(find . -name .git -prune -o ! -type d -printf '%P\\n' | LC_ALL=C sort | xargs)"
+      echo "status: $(git status --porcelain | xargs)"
+      git submodule foreach git log -1 --format=%s
+      git fsck --no-dangling
+      git -c user.name=n -c user.email=e commit -qam "by the job"; git log --format=%s | xargs
+      echo spoilt >kept
+"""
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=n", "-c", "user.email=e", "-c", "protocol.file.allow=always"]
+    return subprocess.run(
+        ["git", *identity, *arguments], cwd=folder, check=True, capture_output=True, text=True
+    ).stdout
+
+
+def repository(folder, message, files):
+    folder.mkdir(exist_ok=True)
+    git(folder, "init", "-q")
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", message)
+
+
+@pytest.mark.parametrize("checkout", ["plain", "worktree", "borrowing"])
+def test_each_job_gets_a_clean_copy_with_a_working_git(kit, checkout):
+    main = kit.project if checkout == "plain" else kit.root / "main"
+    repository(kit.root / "library", "library's own", {"code": ""})
+    repository(main, "first", {"kept": "1", "edited": "1", "deleted": "1", ".gitignore": "ignored"})
+    if checkout == "worktree":
+        git(main, "worktree", "add", "-q", kit.project)
+    elif checkout == "borrowing":
+        git(kit.root, "clone", "-q", "--shared", main, kit.project)
+    git(kit.project, "submodule", "add", kit.root / "library", "vendor/library")
+    git(kit.project, "commit", "-qm", "second")
+    for name in ("edited", "untracked", "ignored"):
+        kit.write("2", name)
+    (kit.project / "deleted").unlink()
+    (kit.project / "link").symlink_to("/etc")
+    kit.write(JOB, "ci/jobs.yml")
+    before = git(kit.project, "status", "--porcelain"), git(kit.project, "rev-parse", "HEAD")
+
+    for job in kit.jobs_of(kit("run", "ci/jobs.yml", "--json", "--parallel", "1").stdout).values():
+        assert "start: ci\n" in job["text"]
+        assert (
+            "files: .gitignore .gitmodules ci/jobs.yml edited kept link untracked vendor/library/code\n"
+            in job["text"]
+        )
+        assert "status: D deleted M edited ?? ci/ ?? link ?? untracked\n" in job["text"]
+        assert "library's own\nby the job second first\n" in job["text"]
+    assert (git(kit.project, "status", "--porcelain"), git(kit.project, "rev-parse", "HEAD")) == before
+
+
+def test_outside_git_the_job_files_folder_is_copied_without_the_runs_own_files(kit):
+    kit.write("", "data/file")
+    for _ in range(2):
+        jobs = kit.run(
+            "jobs: {a: {script: ls -A | xargs}}", env={"GPU_RUNNER_HOME": str(kit.project / "state")}
+        )
+        assert "\ndata gpu-runner.yml\n" in jobs["a"]["text"]
+
+
+def test_a_job_file_in_an_ignored_folder_gets_that_folder(kit):
+    repository(kit.project, "first", {".gitignore": "scratch"})
+    kit.write("jobs: {a: {script: ls}}", "scratch/jobs.yml")
+    assert "[a] jobs.yml" in kit("run", "scratch/jobs.yml").stdout
+
+
+def test_later_jobs_do_not_see_edits_made_during_the_run(kit):
+    kit.write("before", "file")
+    edit = f"echo after >{kit.project}/file"
+    jobs = kit.run(f"jobs: {{a: {{script: '{edit}'}}, b: {{needs: a, script: cat file}}}}")
+    assert "\nbefore\n" in jobs["b"]["text"]
+
+
+@pytest.mark.docker
+def test_git_works_in_a_container_without_the_objects_source(kit, image):
+    repository(kit.root / "main", "first", {"file": "1"})
+    shutil.rmtree(kit.project)
+    git(kit.root, "clone", "-q", "--shared", "main", kit.project)
+    assert (
+        "\nfirst\n" in kit.run(f"jobs: {{a: {{image: '{image}', script: git log --format=%s}}}}")["a"]["text"]
+    )

@@ -1,0 +1,59 @@
+"""Making small wheels, and checking wheels with code that is not the kit's."""
+
+import base64
+import csv
+import hashlib
+import io
+import subprocess
+import zipfile
+
+from installer.sources import WheelFile
+
+
+def make_wheel(
+    folder, files, name="demo", version="1.0+cu126", tag="py3-none-any", metadata=None, wheel=None
+):
+    info = f"{name}-{version}.dist-info"
+    metadata = (
+        metadata or f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n\nVersion: in the text\n"
+    )
+    wheel = wheel or f"Wheel-Version: 1.0\nGenerator: test\nRoot-Is-Purelib: false\nTag: {tag}\n"
+    entries = {f"{info}/METADATA": metadata, f"{info}/WHEEL": wheel, **files}
+    record = io.StringIO()
+    path = folder / f"{name}-{version}-{tag}.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        for entry, contents in entries.items():
+            contents = contents.encode() if isinstance(contents, str) else contents
+            header = zipfile.ZipInfo(entry, (2024, 5, 6, 7, 8, 10))
+            header.external_attr = (0o100755 if "/scripts/" in entry else 0o100644) << 16
+            archive.writestr(header, contents, zipfile.ZIP_DEFLATED, compresslevel=1)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(contents).digest()).rstrip(b"=").decode()
+            csv.writer(record).writerow([entry, f"sha256={digest}", len(contents)])
+        archive.writestr(f"{info}/RECORD", record.getvalue() + f"{info}/RECORD,,\n")
+    return path
+
+
+def validate(path):
+    """Every entry is in RECORD, with the right hash and size."""
+    with WheelFile.open(path) as wheel:
+        wheel.validate_record(validate_contents=True)
+
+
+def contents(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def compile_library(folder, source, *options, name="lib.so"):
+    (folder / "source.c").write_text(source)
+    subprocess.run(["cc", "-shared", "-fPIC", "source.c", "-o", name, *options], cwd=folder, check=True)
+    return (folder / name).read_bytes()
+
+
+def library_needing(folder, soname, version, symbol="imported"):
+    """A real library, linked against a made-up `soname` that offers `symbol` at `version`."""
+    (folder / "versions.map").write_text(f"{version} {{ global: {symbol}; }};")
+    options = ["-nostdlib", f"-Wl,-soname,{soname},--version-script=versions.map"]
+    compile_library(folder, f"void {symbol}(void) {{}}", *options, name="provider.so")
+    source = f"void {symbol}(void); void use(void) {{ {symbol}(); }}"
+    return compile_library(folder, source, "-nostdlib", "provider.so")

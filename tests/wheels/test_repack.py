@@ -1,0 +1,205 @@
+import io
+import os
+import struct
+import subprocess
+import sys
+import tempfile
+import zipfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from uv import find_uv_bin
+
+from runner_agent.errors import InputError
+from runner_agent.wheels.archive import Wheel
+from runner_agent.wheels.repack import Changes, repack
+from tests.support.wheels import contents, make_wheel, validate
+
+FILES = {
+    "demo/__init__.py": "VALUE = 1\n" * 500,
+    "demo/a, ü.txt": "odd name",
+    "demo/_vendor/other-2.dist-info/METADATA": "Version: 2",
+    "demo-1.0+cu126.data/scripts/tool": "#!/bin/sh\n",
+}
+
+
+def repacked(source, **changes):
+    (done,) = repack([source], source.parent / "out", Changes(**changes))
+    return done.target
+
+
+def compressed(path, name):
+    with closing(Wheel(path)) as wheel:
+        return b"".join(wheel.compressed(wheel.entries[name]))
+
+
+def test_name_and_version_change_everywhere_and_nothing_else_does(tmp_path):
+    source = make_wheel(tmp_path, FILES | {"demo-1.0+cu126.dist-info/RECORD.jws": "void"})
+    original = source.read_bytes()
+    target = repacked(source, name="Demo.Nightly", version="2026.01.05+a-b")
+    assert target.name == "demo_nightly-2026.1.5+a.b-py3-none-any.whl"
+    validate(target)
+    info = "demo_nightly-2026.1.5+a.b.dist-info"
+    found = contents(target)
+    assert list(found)[3:] == [
+        "demo_nightly-2026.1.5+a.b.data/scripts/tool",
+        *(f"{info}/{name}" for name in ("METADATA", "WHEEL", "RECORD")),
+    ]
+    assert found[f"{info}/METADATA"].endswith(
+        b"Name: Demo.Nightly\nVersion: 2026.1.5+a.b\n\nVersion: in the text\n"
+    )
+    assert compressed(target, "demo/__init__.py") == compressed(source, "demo/__init__.py")
+    assert source.read_bytes() == original
+    first = target.read_bytes()
+    assert repacked(source, name="Demo.Nightly", version="2026.01.05+a-b").read_bytes() == first
+
+
+@pytest.mark.parametrize(
+    "installer",
+    [
+        [sys.executable, "-m", "pip", "install"],
+        [find_uv_bin(), "pip", "install", "--no-cache", f"--python={sys.executable}"],
+    ],
+    ids=["pip", "uv"],
+)
+def test_the_result_installs(tmp_path, installer):
+    target = repacked(make_wheel(tmp_path, FILES), strip_local=True)
+    subprocess.run([*installer, "--no-index", "--target", tmp_path / "site", target], check=True)
+    assert (tmp_path / "site/demo/a, ü.txt").read_text() == "odd name"
+    assert (tmp_path / "site/demo-1.0.dist-info").is_dir()
+    assert os.access(tmp_path / "site/bin/tool", os.X_OK)
+
+
+def test_quirks_of_real_wheels(tmp_path):
+    metadata = "Metadata-Version: 2.1\r\nName: demo\r\nversion: 1.0+cu126\r\n\r\ntext\r\n"
+    wheel = "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n\nTag: py3-none-any\n"
+    made = make_wheel(tmp_path, {}, tag="7-py2.py3-none-any", metadata=metadata, wheel=wheel)
+
+    class Unseekable(io.BytesIO):
+        seek = None
+
+        def tell(self):
+            raise OSError
+
+    with zipfile.ZipFile(stream := Unseekable(), "w") as archive:  # so it writes data descriptors
+        for name, data in (contents(made) | {"folder/": b"", "not-in-record": b"x"}).items():
+            archive.writestr(name, data)
+    source = tmp_path / made.name.replace("+", "%2B")
+    source.write_bytes(stream.getvalue())
+
+    target = repacked(source, strip_local=True, platform="linux_x86_64")
+    assert target.name == "demo-1.0-7-py2.py3-none-linux_x86_64.whl"
+    validate(target)
+    found = contents(target)
+    assert (
+        found["demo-1.0.dist-info/METADATA"]
+        == metadata.replace("version: 1.0+cu126", "Version: 1.0").encode()
+    )
+    assert found["demo-1.0.dist-info/WHEEL"].endswith(
+        b"false\nTag: py2-none-linux_x86_64\nTag: py3-none-linux_x86_64\n"
+    )
+    with zipfile.ZipFile(target) as archive:
+        assert not any(entry.flag_bits & 8 for entry in archive.infolist())
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ("../up", "not safe"),
+        ("/root", "not safe"),
+        ("demo.py", "twice"),
+        ("b-1.dist-info/x", "2 .dist-info"),
+        (None, "cut short"),
+    ],
+)
+def test_a_damaged_wheel_leaves_no_output_even_of_the_good_ones(tmp_path, entry, cause):
+    good, bad = make_wheel(tmp_path, {}, name="good"), make_wheel(tmp_path, {"demo.py": ""})
+    if entry:
+        with zipfile.ZipFile(bad, "a") as archive:
+            archive.writestr(entry, "")
+    else:
+        os.truncate(bad, 300)
+    with pytest.raises(InputError, match=cause):
+        list(repack([good, bad], tmp_path / "out", Changes(strip_local=True)))
+    assert not (tmp_path / "out").exists()
+
+
+def test_no_input_or_other_output_is_overwritten(tmp_path):
+    one, two = make_wheel(tmp_path, {}, version="1+a"), make_wheel(tmp_path, {}, version="1+b")
+    with pytest.raises(InputError, match="would replace"):
+        list(repack([one], tmp_path, Changes()))
+    with pytest.raises(InputError, match="gets that name too"):
+        list(repack([one, two], tmp_path / "out", Changes(strip_local=True)))
+
+
+@pytest.mark.parametrize(
+    "changes", [{"version": "1\nName: x"}, {"name": "a b"}, {"name": "a\n"}, {"platform": "manylinux2014"}]
+)
+def test_bad_values_are_refused(tmp_path, changes):
+    with pytest.raises(InputError, match="is not a"):
+        repacked(make_wheel(tmp_path, {}), **changes)
+
+
+def test_more_than_65535_entries(tmp_path):
+    target = repacked(make_wheel(tmp_path, {f"d/{n}": b"" for n in range(66_000)}), strip_local=True)
+    with zipfile.ZipFile(target) as archive:
+        assert len(archive.infolist()) == 66_003
+
+
+@pytest.mark.slow
+def test_entries_and_offsets_past_4_gib(tmp_path):
+    source = make_wheel(tmp_path, {})
+    with zipfile.ZipFile(source, "a") as archive:
+        with archive.open("big", "w", force_zip64=True) as big:
+            for _ in range(4100):
+                big.write(bytes(1 << 20))
+        archive.writestr("after", "beyond 4 GiB")
+    target = repacked(source, strip_local=True)
+    source.unlink()
+    with zipfile.ZipFile(target) as archive, open(target, "rb") as file:
+        assert archive.testzip() is None
+        file.seek(archive.getinfo("after").header_offset + 28)
+        assert struct.unpack("<H", file.read(2)) == (0,)  # no offset in a local header
+    command = [
+        find_uv_bin(),
+        "pip",
+        "install",
+        "--no-cache",
+        f"--python={sys.executable}",
+        "--target",
+        tmp_path / "site",
+    ]
+    subprocess.run([*command, target], check=True)
+    assert (tmp_path / "site/after").read_text() == "beyond 4 GiB"
+    target.unlink()
+    (tmp_path / "site/big").unlink()
+
+
+paths = st.text("ab ,\"'é+", min_size=1, max_size=5).map("demo/{}".format)
+
+
+@settings(max_examples=50)
+@given(st.dictionaries(paths, st.binary(max_size=200), max_size=5))
+def test_any_files_come_through_unchanged(files):
+    with tempfile.TemporaryDirectory() as folder:
+        target = repacked(make_wheel(Path(folder), files), version="2")
+        validate(target)
+        assert files.items() <= contents(target).items()
+
+
+@settings(max_examples=400)
+@given(st.lists(st.tuples(st.floats(0, 1, exclude_max=True), st.integers(0, 255)), min_size=1, max_size=3))
+def test_a_corrupted_archive_is_repacked_or_is_a_clear_error(edits):
+    with tempfile.TemporaryDirectory() as folder:
+        source = make_wheel(Path(folder), FILES)
+        data = bytearray(source.read_bytes())
+        for place, byte in edits:
+            data[int(place * len(data))] = byte
+        source.write_bytes(data)
+        with suppress(InputError):
+            assert repacked(source, strip_local=True, platform="auto").exists()
+        assert not list(Path(folder).glob("out/.*"))

@@ -1,0 +1,59 @@
+import json
+from contextlib import closing
+
+import pytest
+
+from runner_agent.wheels.archive import Wheel
+from runner_agent.wheels.smoke import top_level_modules
+from tests.support.wheels import make_wheel
+
+
+@pytest.mark.parametrize(
+    ("files", "modules"),
+    [
+        (["a/__init__.py", "a/b/__init__.py", "_speed.cpython-311.so", "a.libs/libx.so"], ["a"]),
+        (
+            ["space/inner/__init__.py", "space/inner/x.py", "single.py", "tests/__init__.py"],
+            ["single", "space.inner"],
+        ),
+        (["demo-1.data/purelib/_only.py", "demo-1.data/scripts/tool.py"], ["_only"]),
+    ],
+)
+def test_the_modules_to_import_are_found(tmp_path, files, modules):
+    with closing(Wheel(make_wheel(tmp_path, dict.fromkeys(files, "")))) as wheel:
+        assert top_level_modules(wheel) == modules
+
+
+def test_the_wheel_is_tested_and_not_the_source_beside_it(kit):
+    wheel = make_wheel(kit.project, {"demo.py": "raise RuntimeError('broken wheel')"})
+    kit.write("", "demo.py")
+    kit.write("import demo", "check.py")
+    for options in ([], ["--script", "check.py"]):
+        done = kit("wheel", "smoke", wheel.name, *options, env={"PYTHONPATH": str(kit.project)}, status=1)
+        assert "broken wheel" in done.stderr
+
+
+def test_python_requirements_imports_and_script(kit):
+    wheel = make_wheel(kit.project, {"demo.py": ""})
+    wheel = wheel.rename(wheel.with_name(wheel.name.replace("+", "%2B")))
+    extra = make_wheel(kit.project, {"extra.py": ""}, name="extra")
+    kit.write("python --version", "check.sh")
+    done = kit(
+        "wheel",
+        "smoke",
+        wheel,
+        "--python=3.10",
+        f"--with={extra}",
+        "--import=extra",
+        "--script=check.sh",
+        "--json",
+    )
+    assert json.loads(done.stdout)["passed"] == ["import extra", "check.sh"]
+    assert "\nPython 3.10." in done.stderr
+
+
+def test_a_missing_script_is_an_error(kit):
+    assert (
+        "does not exist"
+        in kit("wheel", "smoke", make_wheel(kit.project, {}), "--script=x.py", status=2).stderr
+    )
