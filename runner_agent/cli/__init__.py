@@ -1,47 +1,28 @@
 """The command line. It parses and prints; each command imports its machinery only when it runs."""
 
+import gc
 import logging
 import signal
 import sys
 from types import FrameType
-from typing import Annotated
 
-import typer
+import click
 
 from runner_agent import __version__
 from runner_agent.cli import gpus, jobs, wheel
-from runner_agent.cli.options import Debug
-from runner_agent.cli.printing import print_error, print_line
+from runner_agent.cli.options import debug_option
+from runner_agent.cli.printing import print_error
 from runner_agent.errors import explain
 from runner_agent.process import interrupt_signals
 
-app = typer.Typer(
-    name="gpu-runner",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+
+@click.group(
+    commands=[jobs.run, jobs.execute, jobs.schema, gpus.gpus, wheel.wheel],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command("run")(jobs.run)
-app.command("exec", context_settings={"allow_interspersed_args": False})(jobs.execute)
-app.command("gpus")(gpus.gpus)
-app.command("schema")(jobs.schema)
-app.add_typer(wheel.app, name="wheel")
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print_line(f"gpu-runner {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _common(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
-    ] = False,
-    debug: Debug = False,
-) -> None:
+@click.version_option(__version__, message="%(prog)s %(version)s")
+@debug_option
+def app() -> None:
     """Run GPU CI on your own machines."""
 
 
@@ -50,6 +31,8 @@ def _exit_on_signal(number: int, _: FrameType | None) -> None:
 
 
 def main() -> None:
+    # Imports make many objects and no garbage. Collecting during them, and at exit, slows a short run.
+    gc.set_threshold(100_000)
     for number in interrupt_signals():
         signal.signal(number, _exit_on_signal)
     try:
@@ -59,3 +42,5 @@ def main() -> None:
         shown = explain(error)
         print_error(shown)
         sys.exit(shown.exit_code)
+    finally:
+        gc.freeze()

@@ -2,11 +2,11 @@
 
 import time
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from runner_agent.cli.options import Debug, Json
+from runner_agent.cli.options import debug_option, json_option
 from runner_agent.cli.printing import print_json, print_line, print_table, say
 from runner_agent.config.values import format_duration, format_size
 
@@ -14,16 +14,15 @@ if TYPE_CHECKING:
     from runner_agent.gpu.status import GpuStatus
 
 
-def gpus(
-    accept_memory: Annotated[
-        str | None,
-        typer.Option(
-            metavar="GPU", help="End a quarantine for memory, taking the present use as the idle level."
-        ),
-    ] = None,
-    json: Json = False,
-    debug: Debug = False,
-) -> None:
+@click.command()
+@click.option(
+    "--accept-memory",
+    metavar="GPU",
+    help="End a quarantine for memory, taking the present use as the idle level.",
+)
+@json_option
+@debug_option
+def gpus(accept_memory: str | None, json: bool) -> None:
     """List the GPUs, their health and who holds them.
 
     Example: gpu-runner gpus --json

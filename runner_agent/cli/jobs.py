@@ -1,13 +1,14 @@
 """`run`, `exec` and `schema`."""
 
 import os
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from runner_agent.cli import printing
-from runner_agent.cli.options import Debug, Json, NoGpu, RequireIsolation
+from runner_agent.cli import options, printing
+from runner_agent.cli.options import parsed_by
 from runner_agent.config import values
 from runner_agent.errors import InputError
 
@@ -15,37 +16,43 @@ if TYPE_CHECKING:
     from runner_agent.jobs.run import Run
 
 
+@click.command()
+@click.argument("file", type=options.PATH, default="gpu-runner.yml")
+@click.option("--job", metavar="ID", multiple=True, help="Run this job and those that it needs. Repeatable.")
+@click.option(
+    "--only", metavar="KEY=VALUE", multiple=True, help="Run only matrix rows with this. Repeatable."
+)
+@click.option("--list", "list_only", is_flag=True, help="Check the file and list its jobs; run nothing.")
+@click.option(
+    "--out",
+    type=options.FOLDER,
+    default="gpu-runner-out",
+    show_default=True,
+    help="Where logs and artifacts go.",
+)
+@click.option("--event", metavar="NAME", help="The event, for jobs with `events`.")
+@click.option("--parallel", metavar="N", type=click.IntRange(1), help="Run at most N jobs at once.")
+@options.no_gpu_option
+@options.require_isolation_option
+@click.option("--plain", is_flag=True, help="Print every line, also on a terminal.")
+@click.option("--junit", type=click.Path(path_type=Path, dir_okay=False), help="Also write JUnit XML.")
+@options.json_option
+@options.debug_option
 def run(
-    file: Annotated[Path, typer.Argument(help="The job file.")] = Path("gpu-runner.yml"),
-    job: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Run this job and those that it needs. Repeatable.")
-    ] = None,
-    only: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="Run only the matrix rows with this. Repeatable."),
-    ] = None,
-    list_only: Annotated[
-        bool, typer.Option("--list", help="Check the file and list its jobs; run nothing.")
-    ] = False,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where logs and artifacts go.")] = Path(
-        "gpu-runner-out"
-    ),
-    event: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The event, for jobs with `events`.")
-    ] = None,
-    parallel: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Run at most N jobs at once.")
-    ] = None,
-    no_gpu: NoGpu = False,
-    require_isolation: RequireIsolation = False,
-    plain: Annotated[bool, typer.Option("--plain", help="Print every line, also on a terminal.")] = False,
-    junit: Annotated[
-        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write JUnit XML.")
-    ] = None,
-    json: Json = False,
-    debug: Debug = False,
+    file: Path,
+    job: tuple[str, ...],
+    only: tuple[str, ...],
+    list_only: bool,
+    out: Path,
+    event: str | None,
+    parallel: int | None,
+    no_gpu: bool,
+    require_isolation: bool,
+    plain: bool,
+    junit: Path | None,
+    json: bool,
 ) -> None:
-    """Run a job file.
+    """Run a job file, gpu-runner.yml by default.
 
     Example: gpu-runner run --job build --only python=3.12
     """
@@ -59,9 +66,7 @@ def run(
 
     job_file = load_job_file(file)
     machine = Machine(load_settings(), printing.say, no_gpu=no_gpu, require_isolation=require_isolation)
-    this_run = Run(
-        job_file, plan(job_file, job or [], only or [], event), machine, OutFolder(out), event, parallel
-    )
+    this_run = Run(job_file, plan(job_file, job, only, event), machine, OutFolder(out), event, parallel)
     if not list_only:
         _execute_in_view(this_run, plain)
     if json:
@@ -74,7 +79,7 @@ def run(
         from runner_agent.cli.junit import write_junit
 
         write_junit(junit, reports.run_document(this_run))
-    raise this_run.refusal or typer.Exit(this_run.exit_code)
+    raise this_run.refusal or SystemExit(this_run.exit_code)
 
 
 def _execute_in_view(this_run: "Run", plain: bool) -> None:
@@ -91,30 +96,55 @@ def _execute_in_view(this_run: "Run", plain: bool) -> None:
         this_run.execute(view)
 
 
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
+@click.option(
+    "--gpus",
+    metavar="N",
+    default="0",
+    show_default=True,
+    callback=parsed_by(values.parse_gpu_count),
+    help="How many GPUs to lease, or `all`.",
+)
+@click.option(
+    "--image",
+    metavar="NAME",
+    callback=parsed_by(values.parse_image_name),
+    help="Run in a container of this image.",
+)
+@click.option(
+    "--timeout",
+    metavar="T",
+    callback=parsed_by(values.parse_duration),
+    help="Minutes, or with a unit: 90s, 2h.",
+)
+@click.option(
+    "--cancel-timeout",
+    metavar="T",
+    default=f"{values.DEFAULT_GRACE_SECONDS:.0f}s",
+    show_default=True,
+    callback=parsed_by(partial(values.parse_duration, allow_zero=True)),
+    help="The grace before SIGKILL.",
+)
+@click.option(
+    "--env", "-e", metavar="NAME[=VALUE]", multiple=True, help="Set a variable, or pass yours on. Repeatable."
+)
+@click.option(
+    "--shm-size", metavar="SIZE", callback=parsed_by(values.parse_size), help="The container's /dev/shm."
+)
+@options.no_gpu_option
+@options.require_isolation_option
+@options.debug_option
 def execute(
-    command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="The command and its arguments.")
-    ],
-    gpus: Annotated[str, typer.Option(metavar="N", help="How many GPUs to lease, or `all`.")] = "0",
-    image: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Run in a container of this image.")
-    ] = None,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="T", help="Minutes, or with a unit: 90s, 2h.")
-    ] = None,
-    cancel_timeout: Annotated[
-        str, typer.Option(metavar="T", help="The grace before SIGKILL.")
-    ] = f"{values.DEFAULT_GRACE_SECONDS:.0f}s",
-    env: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--env", "-e", metavar="NAME[=VALUE]", help="Set a variable, or pass yours on. Repeatable."
-        ),
-    ] = None,
-    shm_size: Annotated[str | None, typer.Option(metavar="SIZE", help="The container's /dev/shm.")] = None,
-    no_gpu: NoGpu = False,
-    require_isolation: RequireIsolation = False,
-    debug: Debug = False,
+    command: tuple[str, ...],
+    gpus: values.GpuCount,
+    image: str | None,
+    timeout: float | None,
+    cancel_timeout: float,
+    env: tuple[str, ...],
+    shm_size: int | None,
+    no_gpu: bool,
+    require_isolation: bool,
 ) -> None:
     """Run one command under a lease, in this folder, with its streams and exit status unchanged.
 
@@ -124,17 +154,10 @@ def execute(
     from runner_agent.jobs.command import Command
     from runner_agent.jobs.machine import Machine
 
-    raise typer.Exit(
-        Command(
-            Machine(load_settings(), printing.say, no_gpu=no_gpu, require_isolation=require_isolation),
-            command,
-            gpus=values.parse_gpu_count(gpus, "--gpus"),
-            image=image and values.parse_image_name(image, "--image"),
-            env=dict(map(_variable, env or [])),
-            shm_bytes=values.parse_size(shm_size, "--shm-size") if shm_size else None,
-            timeout_seconds=values.parse_duration(timeout, "--timeout") if timeout else None,
-            grace_seconds=values.parse_duration(cancel_timeout, "--cancel-timeout", allow_zero=True),
-        ).execute()
+    machine = Machine(load_settings(), printing.say, no_gpu=no_gpu, require_isolation=require_isolation)
+    variables = dict(map(_variable, env))
+    raise SystemExit(
+        Command(machine, command, gpus, image, variables, shm_size, timeout, cancel_timeout).execute()
     )
 
 
@@ -146,7 +169,9 @@ def _variable(option: str) -> tuple[str, str]:
     return name, value if equals else os.environ[name]
 
 
-def schema(debug: Debug = False) -> None:
+@click.command()
+@options.debug_option
+def schema() -> None:
     """Print the job file's JSON Schema, for editors.
 
     Example: gpu-runner schema > gpu-runner.schema.json

@@ -1,36 +1,54 @@
 """Options that several commands share."""
 
 import logging
-from typing import Annotated
+from collections.abc import Callable
+from pathlib import Path
 
-import typer
+import click
 
 from runner_agent.cli.printing import expect_json
 
+PATH = click.Path(path_type=Path, readable=False)
+FOLDER = click.Path(path_type=Path, file_okay=False)
 
-def _enable_debug(wanted: bool) -> bool:
+
+def parsed_by(
+    parse: Callable[[str, str], object],
+) -> Callable[[click.Context, click.Parameter, str | None], object]:
+    """Check an option with the parser of the job file's key, so that both take and refuse the same."""
+    return lambda _, option, text: None if text is None else parse(text, option.opts[0])
+
+
+def _enable_debug(_context: click.Context, _option: click.Parameter, wanted: bool) -> None:
     if wanted:
         logging.basicConfig(format="debug: %(message)s")
         logging.getLogger("runner_agent").setLevel(logging.DEBUG)
-    return wanted
 
 
-def _enable_json(wanted: bool) -> bool:
+def _enable_json(_context: click.Context, _option: click.Parameter, wanted: bool) -> bool:
     if wanted:
         expect_json()
     return wanted
 
 
-Debug = Annotated[
-    bool,
-    typer.Option("--debug", help="Show tracebacks, and each program that starts.", callback=_enable_debug),
-]
-Json = Annotated[
-    bool,
-    typer.Option("--json", help="Print one JSON document; logs go to standard error.", callback=_enable_json),
-]
-NoGpu = Annotated[bool, typer.Option("--no-gpu", help="Run without GPUs, even where some are asked for.")]
-RequireIsolation = Annotated[
-    bool,
-    typer.Option("--require-isolation", help="Refuse to run unless the kernel is seen to enforce the fence."),
-]
+debug_option = click.option(
+    "--debug",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_enable_debug,
+    help="Show tracebacks, and each program that starts.",
+)
+json_option = click.option(
+    "--json",
+    is_flag=True,
+    is_eager=True,
+    callback=_enable_json,
+    help="Print one JSON document; logs go to standard error.",
+)
+no_gpu_option = click.option(
+    "--no-gpu", is_flag=True, help="Run without GPUs, even where some are asked for."
+)
+require_isolation_option = click.option(
+    "--require-isolation", is_flag=True, help="Refuse to run unless the kernel is seen to enforce the fence."
+)

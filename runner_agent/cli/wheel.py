@@ -2,36 +2,35 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from runner_agent.cli.options import Debug, Json
+from runner_agent.cli.options import FOLDER, PATH, debug_option, json_option, parsed_by
 from runner_agent.cli.printing import print_json, print_line, say, text_fd
 from runner_agent.config.values import format_size, parse_python_version
 
-app = typer.Typer(help="Build, repackage and smoke-test wheels.", no_args_is_help=True)
+_out_option = click.option("--out", type=FOLDER, required=True, help="Where the wheel goes.")
+_python_option = click.option(
+    "--python",
+    metavar="X.Y",
+    callback=parsed_by(parse_python_version),
+    help="The Python version. By default, the first python3 on PATH.",
+)
 
-Out = Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where the wheel goes.")]
-Python = Annotated[
-    str | None, typer.Option(metavar="X.Y", help="The Python version. By default, the first python3 on PATH.")
-]
+
+@click.group()
+def wheel() -> None:
+    """Build, repackage and smoke-test wheels."""
 
 
-@app.command()
-def build(
-    out: Out,
-    project: Annotated[Path, typer.Argument(metavar="[DIR]", help="The project's folder.")] = Path(),
-    python: Python = None,
-    no_isolation: Annotated[
-        bool,
-        typer.Option(
-            "--no-isolation", help="Build with what is installed, not in an environment of its own."
-        ),
-    ] = False,
-    json: Json = False,
-    debug: Debug = False,
-) -> None:
+@wheel.command()
+@click.argument("project", metavar="[DIR]", type=PATH, default=".")
+@_out_option
+@_python_option
+@click.option("--no-isolation", is_flag=True, help="Build with what is installed, not in a new environment.")
+@json_option
+@debug_option
+def build(project: Path, out: Path, python: str | None, no_isolation: bool, json: bool) -> None:
     """Build a wheel with the project's own back end.
 
     Example: gpu-runner wheel build --out dist
@@ -39,34 +38,34 @@ def build(
     from runner_agent.config.settings import load_settings
     from runner_agent.wheels.build import build_wheel
 
-    version = python and parse_python_version(python, "--python")
-    wheel = build_wheel(project, out, version, not no_isolation, load_settings(), say)
-    size = wheel.stat().st_size
-    print_line(f"built {wheel} ({format_size(size)})")
+    built = build_wheel(project, out, python, not no_isolation, load_settings(), say)
+    size = built.stat().st_size
+    print_line(f"built {built} ({format_size(size)})")
     if json:
-        print_json({"wheels": [{"path": str(wheel), "bytes": size}]})
+        print_json({"wheels": [{"path": str(built), "bytes": size}]})
 
 
-@app.command()
+@wheel.command()
+@click.argument("wheels", metavar="WHEEL...", type=PATH, nargs=-1, required=True)
+@_out_option
+@click.option("--strip-local", is_flag=True, help="Drop the local version, such as +cu126.")
+@click.option("--version", metavar="V", help="The new version.")
+@click.option("--name", metavar="N", help="The new project name.")
+@click.option(
+    "--platform", metavar="TAG|auto", help="The new platform tag, or the oldest true manylinux one."
+)
+@click.option("--force", is_flag=True, help="Set the tag without looking at the binaries.")
+@json_option
+@debug_option
 def repack(
-    wheels: Annotated[
-        list[Path], typer.Argument(metavar="WHEEL...", help="The wheels. They are never changed.")
-    ],
-    out: Out,
-    strip_local: Annotated[
-        bool, typer.Option("--strip-local", help="Drop the local version, such as +cu126.")
-    ] = False,
-    version: Annotated[str | None, typer.Option(metavar="V", help="The new version.")] = None,
-    name: Annotated[str | None, typer.Option(metavar="N", help="The new project name.")] = None,
-    platform: Annotated[
-        str | None,
-        typer.Option(metavar="TAG|auto", help="The new platform tag, or the oldest true manylinux one."),
-    ] = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Set the tag without looking at the binaries.")
-    ] = False,
-    json: Json = False,
-    debug: Debug = False,
+    wheels: tuple[Path, ...],
+    out: Path,
+    strip_local: bool,
+    version: str | None,
+    name: str | None,
+    platform: str | None,
+    force: bool,
+    json: bool,
 ) -> None:
     """Give wheels another name, version or platform, without recompressing them.
 
@@ -96,21 +95,23 @@ def repack(
         print_json({"wheels": documents})
 
 
-@app.command()
+@wheel.command()
+@click.argument("path", metavar="WHEEL", type=PATH)
+@_python_option
+@click.option(
+    "--with", "requirements", metavar="REQ", multiple=True, help="Install this as well. Repeatable."
+)
+@click.option("--import", "imports", metavar="MODULE", multiple=True, help="Import this. Repeatable.")
+@click.option("--script", metavar="FILE", type=PATH, help="Run this Python or .sh script.")
+@json_option
+@debug_option
 def smoke(
-    wheel: Annotated[Path, typer.Argument(help="The wheel.")],
-    python: Python = None,
-    requirements: Annotated[
-        list[str] | None, typer.Option("--with", metavar="REQ", help="Install this as well. Repeatable.")
-    ] = None,
-    imports: Annotated[
-        list[str] | None, typer.Option("--import", metavar="MODULE", help="Import this. Repeatable.")
-    ] = None,
-    script: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Run this Python or .sh script.")
-    ] = None,
-    json: Json = False,
-    debug: Debug = False,
+    path: Path,
+    python: str | None,
+    requirements: tuple[str, ...],
+    imports: tuple[str, ...],
+    script: Path | None,
+    json: bool,
 ) -> None:
     """Install a wheel into a new environment and test it: by default, by importing its packages.
 
@@ -120,13 +121,12 @@ def smoke(
     from runner_agent.wheels.smoke import SmokeTest
     from runner_agent.wheels.smoke import smoke as smoke_test
 
-    test = SmokeTest(
-        python and parse_python_version(python, "--python"), requirements or [], imports or [], script
+    passed = smoke_test(
+        path, SmokeTest(python, requirements, imports, script), load_settings(), say, text_fd()
     )
-    passed = smoke_test(wheel, test, load_settings(), say, text_fd())
-    print_line(f"{wheel.name} passed: {', '.join(passed)}")
+    print_line(f"{path.name} passed: {', '.join(passed)}")
     if json:
-        print_json({"status": "success", "wheel": str(wheel), "passed": passed})
+        print_json({"status": "success", "wheel": str(path), "passed": passed})
 
 
 def _notice(title: str, message: str) -> None:

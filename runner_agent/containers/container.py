@@ -19,6 +19,8 @@ from runner_agent.containers.shell import SCRIPT, Shell, quote
 from runner_agent.errors import KitError, MachineError
 from runner_agent.process import wait_until
 
+_PROBE_SECONDS = 60
+
 
 @dataclass(frozen=True)
 class ContainerSpec:
@@ -44,8 +46,11 @@ class Container:
         self.shell = Shell(self._folder)
         mark_owner(self._folder)
 
-    def start(self) -> None:
+    def start(self, forbidden_devices: Sequence[int]) -> bool:
+        """Says whether each of those device numbers was refused inside the container."""
         api = self._engine.api
+        # Sent ahead, so that it runs while the engine is still finishing the start.
+        self.shell.send(_probe(forbidden_devices))
         with asking_docker(f"start a container of {self._spec.image.name}"):
             self._id = self._create()
             if self._spec.attach:
@@ -57,13 +62,7 @@ class Container:
                     "the image needs a /bin/sh for this machine's architecture, "
                     "and the engine must see this machine's files under the same paths",
                 )
-
-    def refuses(self, device_numbers: Sequence[int]) -> bool:
-        """Make a node for each device inside the container, and see that none of them opens."""
-        nodes = {f"/dev/.probe{number}": number for number in device_numbers}
-        make = " && ".join(f"mknod {path} c {os.major(n)} {os.minor(n)}" for path, n in nodes.items())
-        paths = " ".join(nodes)
-        return self.shell.call(f"({make} && refused {paths}; held=$?; rm -f {paths}; exit $held)") == 0
+        return self.shell.status(_PROBE_SECONDS) == 0
 
     def begin(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, output: Path | None) -> None:
         """Start a command. Its status arrives through `shell`."""
@@ -167,3 +166,10 @@ class Container:
             use_config_proxy=True,
         )
         return str(created["Id"])
+
+
+def _probe(device_numbers: Sequence[int]) -> str:
+    nodes = {f"/dev/.probe{number}": number for number in device_numbers}
+    make = " && ".join(f"mknod {path} c {os.major(n)} {os.minor(n)}" for path, n in nodes.items())
+    paths = " ".join(nodes)
+    return f"({make} && refused {paths}; held=$?; rm -f {paths}; exit $held)"

@@ -21,6 +21,7 @@ OWNER_LABEL = "gpu-runner.owner"
 UID_LABEL = "gpu-runner.uid"
 JOB_LABEL = "gpu-runner.job"
 _TIMEOUT_SECONDS = 120
+_OLDEST_API = "1.41"
 
 
 class Image(NamedTuple):
@@ -58,6 +59,13 @@ def asking_docker(what: str) -> Iterator[None]:
         raise MachineError(f"cannot {what}: the Docker engine cannot be reached, {cause}", hint) from None
 
 
+def _api_version(address: str) -> str:
+    # The SDK would ask /version, for which the engine starts runc and two more programs.
+    with docker.APIClient(address, version=_OLDEST_API) as client:
+        reply = client.get(f"{client.base_url}/_ping", timeout=_TIMEOUT_SECONDS)
+        return reply.headers.get("API-Version", "auto")
+
+
 class Engine:
     def __init__(self, address: str) -> None:
         if not address.startswith("unix://"):
@@ -67,7 +75,7 @@ class Engine:
             )
         self.address = address
         with asking_docker(f"connect to {address}"):
-            self.api: Any = docker.APIClient(address, version="auto", timeout=_TIMEOUT_SECONDS)
+            self.api: Any = docker.APIClient(address, version=_api_version(address), timeout=_TIMEOUT_SECONDS)
 
     @cached_property
     def info(self) -> dict[str, Any]:

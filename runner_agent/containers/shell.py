@@ -20,11 +20,11 @@ exec 3<"$1/commands" 4>"$1/statuses" 5>&2 2>/dev/null
 newline='
 '
 {SHELL_PROBE}
-echo 0 >&4
+printf %4d 0 >&4
 while signalled= && IFS= read -r line <&3 || [ "$signalled" ]; do
     if [ "$line" ]; then
         eval "$line"
-        echo $? >&4
+        printf %4d $? >&4
     fi
 done
 """
@@ -63,11 +63,9 @@ class Shell:
 
     def status(self, seconds: float | None = None) -> int | None:
         """The exit status of the last command, or None if the shell has died or is stuck."""
-        answer = (
-            os.read(self.status_fd, 16).strip()
-            if self.alive and is_readable(self.status_fd, seconds)
-            else b""
-        )
+        answered = self.alive and is_readable(self.status_fd, seconds)
+        # Statuses have a fixed width, because the next may be in the pipe already.
+        answer = os.read(self.status_fd, 4).strip() if answered else b""
         self.alive = answer.isdigit()
         return int(answer) if self.alive else None
 

@@ -1,7 +1,7 @@
 """The self-contained agent: the kit with its own Python, for any Linux with glibc 2.17 or later."""
 
 import hashlib
-import platform
+import os
 import shutil
 import sys
 from collections.abc import Callable
@@ -42,9 +42,11 @@ def self_contained_agent(settings: Settings, stop: process.Stop, say: Callable[[
 def agent_version() -> str:
     """The kit's version and a hash of its files, so that an edited checkout counts as a new version."""
     digest = hashlib.sha256()
-    for path in sorted(_PACKAGE.rglob("*.*")):
-        if path.suffix != ".pyc" and path.is_file():
-            digest.update(b"%s\0%s\0" % (bytes(path.relative_to(_PACKAGE)), path.read_bytes()))
+    for folder, subfolders, names in os.walk(_PACKAGE):
+        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
+        for name in sorted(names):
+            with open(path := f"{folder}/{name}", "rb", buffering=0) as file:
+                digest.update(b"%s\0%s\0" % (os.fsencode(path.removeprefix(str(_PACKAGE))), file.read()))
     return f"{runner_agent.__version__}-{digest.hexdigest()[:12]}"
 
 
@@ -55,7 +57,7 @@ def _build(folder: Path, settings: Settings, stop: process.Stop) -> None:
     ranges, pins = _requirements()
 
     def install(requirements: list[str]) -> None:
-        target = f"{platform.machine()}-manylinux_{OLDEST_GLIBC.replace('.', '_')}"
+        target = f"{os.uname().machine}-manylinux_{OLDEST_GLIBC.replace('.', '_')}"
         options = ["--quiet", "--compile-bytecode", "--only-binary=:all:", "--python-platform", target]
         run_uv(
             ["pip", "install", *options, "--python", python, *requirements],

@@ -100,9 +100,8 @@ class ContainerExecutor:
         self.done_fd = self._container.shell.status_fd
 
     def start(self) -> None:
-        self._container.start()
         forbidden = {device_number(node) for node in self._devices.forbidden} or {SPARE_DEVICE}
-        self.fenced = self._container.refuses(sorted(forbidden))
+        self.fenced = self._container.start(sorted(forbidden))
         if os.geteuid():
             self._container.shell.call(_TRUST_THE_WORKSPACE)
 

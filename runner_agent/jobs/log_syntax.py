@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from runner_agent.jobs.search import contains
+
 GITHUB_COMMANDS = (
     *("add-mask", "add-matcher", "add-path", "debug", "echo", "endgroup", "error", "group", "notice"),
     *("remove-matcher", "save-state", "set-env", "set-output", "stop-commands", "warning"),
@@ -20,7 +22,6 @@ _AZURE_COMMANDS = (
     "complete",
 )
 
-# Each starts with a literal, which lets the search run through ordinary output at memory speed.
 _GITHUB = re.compile(rb"::((?i:%s))(?= |::)" % "|".join(GITHUB_COMMANDS).encode())
 _BRACKETS = re.compile(
     rb"##(?:vso\[((?i:task\.(?:%s)))|\[((?i:%s)))(?=[ \]])"
@@ -60,7 +61,7 @@ class Command(NamedTuple):
 
 def candidate_lines(block: bytes, start: int, resume_token: bytes | None) -> list[tuple[int, int]]:
     """The spans, from `start` on, of the lines that may hold a command, or the token that ends a pause."""
-    patterns = [re.compile(re.escape(resume_token))] if resume_token else [_GITHUB, _BRACKETS]
+    patterns = [re.compile(re.escape(resume_token))] if resume_token else _worth_searching(block)
     return sorted({span for pattern in patterns for span in _lines_with(pattern, block, start)})
 
 
@@ -69,7 +70,7 @@ def parse_command(
 ) -> Command | None:
     """`censor` sees the command's name and its raw text, before parsing can cut a secret apart."""
     line = line.rstrip(b"\r\n")
-    if match := _GITHUB.match(line, len(line) - len(line.lstrip())):
+    if match := _GITHUB.match(line, len(line) - len(line.lstrip(b" \t"))):
         dialect = _GITHUB_DIALECT
     elif match := _BRACKETS.search(line):
         dialect = _AZURE_DIALECT if match[1] else _OLD_GITHUB_DIALECT
@@ -93,6 +94,17 @@ def github_command(name: str, data: str, title: str) -> str:
         )
 
     return "::{} title={}::{}".format(name, escape(title, "%\r\n:,"), escape(data, "%\r\n"))
+
+
+def _worth_searching(block: bytes) -> Iterator[re.Pattern[bytes]]:
+    """A C++ build prints `::` on every line. Plain searches rule that out faster than the patterns can."""
+    if b":" in block and (
+        block.startswith(b"::")
+        or any(blank in block and contains(block, blank + b"::") for blank in (b"\n", b" ", b"\t", b"\r"))
+    ):
+        yield _GITHUB
+    if b"#" in block:
+        yield _BRACKETS
 
 
 def _lines_with(pattern: re.Pattern[bytes], block: bytes, position: int) -> Iterator[tuple[int, int]]:

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote, quote_plus
 
+from runner_agent.jobs.search import contains
+
 MASK = b"***"
 _SHORTEST_BASE64 = 6  # anything shorter is all over ordinary text
 _BASE64_LINE = 76
@@ -26,7 +28,7 @@ class Masker:
             self._patterns = tuple(sorted(patterns, key=len, reverse=True))
 
     def mask(self, data: bytes) -> bytes:
-        present = [pattern for pattern in self._patterns if pattern in data]
+        present = [pattern for pattern in self._patterns if contains(data, pattern)]
         if _may_overlap(present, data):
             return _mask_spans(data, present)
         for pattern in present:

@@ -15,6 +15,7 @@ from runner_agent.jobs.results import JobResult, OutputView
 from runner_agent.jobs.variables import Variables
 
 _PIPE_BYTES = 1 << 20
+_READ_BYTES = 1 << 16  # small enough that each pass over it stays in the processor's cache
 LONGEST_LINE = 1 << 20  # a longer one is passed on in pieces, and is not read as a command
 # After a step's shell has ended, `exec > >(tee log)` is still writing. A daemon is not waited for longer.
 _LINGER_SECONDS = 1.0
@@ -105,10 +106,11 @@ class JobOutput:
 
     def _read(self, fd: int) -> None:
         with suppress(BlockingIOError):
-            if data := os.read(fd, _PIPE_BYTES):
+            for _ in range(_PIPE_BYTES // _READ_BYTES):
+                if not (data := os.read(fd, _READ_BYTES)):
+                    self._close_stream(fd)
+                    return
                 self.feed(self._streams[fd], data)
-            else:
-                self._close_stream(fd)
 
     def _close_stream(self, fd: int) -> None:
         os.close(fd)
