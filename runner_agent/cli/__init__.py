@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import signal
 import sys
 from types import FrameType
@@ -31,6 +32,9 @@ def _exit_on_signal(number: int, _: FrameType | None) -> None:
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() != "utf-8":
+        # Job files are Unicode, and their text goes into variables and paths, whatever the locale.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Imports make many objects and no garbage. Collecting during them, and at exit, slows a short run.
     gc.set_threshold(100_000)
     for number in interrupt_signals():

@@ -80,8 +80,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context}, from line {error.context_mark.line + 1})"
-    if indent.strip(" "):
-        hint = "indent with plain spaces, not tabs or no-break spaces"
+    if indent.strip(" ") or "\xa0" in "".join(lines[max(number - 1, 0) : number + 1]):
+        hint = "use plain spaces, not tabs or no-break spaces"
+    elif line.startswith("```"):
+        hint = "remove the Markdown fence around the file"
     elif "${{" in line:
         hint = "inside [ ] or { }, a value with ${{ }} needs quotes"
     else:

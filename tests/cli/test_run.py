@@ -121,3 +121,9 @@ def test_help_has_an_example_and_every_option_is_in_the_manual(kit, command):
     assert not re.search(r"\| +(docker|requests|pynvml|yaml|rich|rattler)\n", done.stderr)
     manual = "".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md"))
     assert [option for option in re.findall(r"--[a-z-]+", done.stdout) if option not in manual] == []
+
+
+def test_text_survives_a_locale_that_is_not_utf_8(kit):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    jobs = kit.run("jobs: {a: {name: größe, env: {A: ß}, script: echo $A}}", env=ascii_only)
+    assert "\nß\n" in jobs["größe"]["text"]

@@ -63,6 +63,8 @@ DEEP_BY_ALIAS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in 
         ("a:\n\tb: 1\n", "f:2: not valid YAML", "tabs"),
         ("a: {b: ${{ matrix.x }}}\n", "f:1: not valid YAML", "needs quotes"),
         ("run: ! grep x\n", 'f:1: YAML reads "!" as a tag', "quotes"),
+        ("a:\xa01\nb: 2\n", "not valid YAML", "no-break spaces"),
+        ("```yaml\na: 1\n```\n", "f:1: not valid YAML", "Markdown fence"),
         ("a: 1\n---\nb: 2\n", "f:3: a second YAML document", "---"),
         ("a: &a [*a]\n", "f:1: alias *a has no anchor", "&a"),
         ('a: "\\0"\n', "f:1: a value holds a NUL", "delete"),
