@@ -13,7 +13,7 @@ from runner_agent import __version__
 from runner_agent.cli import gpus, jobs, wheel
 from runner_agent.cli.options import debug_option
 from runner_agent.cli.printing import print_error
-from runner_agent.errors import explain
+from runner_agent.errors import InputError, explain
 from runner_agent.process import interrupt_signals
 
 
@@ -40,7 +40,14 @@ def main() -> None:
     for number in interrupt_signals():
         signal.signal(number, _exit_on_signal)
     try:
-        app(prog_name="gpu-runner")
+        sys.exit(app(prog_name="gpu-runner", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as usage:
+        usage.show()
+        sys.exit(usage.exit_code)
+    except click.UsageError as usage:
+        command = usage.ctx.command_path if usage.ctx else "gpu-runner"
+        print_error(InputError(usage.format_message(), f"see {command} --help"))
+        sys.exit(InputError.exit_code)
     except Exception as error:
         logging.getLogger(__name__).debug("the command failed", exc_info=error)
         shown = explain(error)

@@ -65,8 +65,12 @@ def run(
     from runner_agent.jobs.run import Run
 
     job_file = load_job_file(file)
+    if junit:
+        _check_writable(junit)
     machine = Machine(load_settings(), printing.say, no_gpu=no_gpu, require_isolation=require_isolation)
-    this_run = Run(job_file, plan(job_file, job, only, event), machine, OutFolder(out), event, parallel)
+    this_run = Run(
+        job_file, plan(job_file, job, only, event), machine, OutFolder(out, job_file.jobs), event, parallel
+    )
     if not list_only:
         _execute_in_view(this_run, plain)
     if json:
@@ -82,12 +86,23 @@ def run(
     raise this_run.refusal or SystemExit(this_run.exit_code)
 
 
+def _check_writable(path: Path) -> None:
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write under {nearest}", "choose another file", "--junit")
+
+
 def _execute_in_view(this_run: "Run", plain: bool) -> None:
     fd = printing.text_fd()
     if plain or not printing.is_terminal(fd):
         from runner_agent.cli.views import PlainView
 
-        this_run.execute(PlainView(fd))
+        plain_view = PlainView(fd)
+        try:
+            this_run.execute(plain_view)
+        finally:
+            if not plain_view.close(patient=this_run.interrupted_by is None):
+                raise SystemExit(this_run.exit_code)
         return
     from runner_agent.cli.live import LiveView
 

@@ -73,7 +73,11 @@ class RowReader:
         variables = as_table(node, '"env"')
         for name, where in variables.keys.items():
             values.parse_variable_name(name, where)
-        return {name: self._text(variables, name) for name in variables.values}
+        env = {name: self._text(variables, name) for name in variables.values}
+        if re.search(r"\$\{?PATH\b", env.get("PATH", "")):
+            hint = 'values are literal; in a step, write: echo /your/folder >>"$GITHUB_PATH"'
+            raise InputError("$PATH is not expanded here", hint, variables.keys["PATH"])
+        return env
 
     def _steps(self, job_id: str, where: Location, table: Table) -> tuple[Step, ...]:
         if "script" in table.values:
@@ -144,6 +148,8 @@ class RowReader:
 
 
 def event_names(node: Node | None, what: str) -> tuple[str, ...]:
+    if node is not None and not as_scalars(node, what):
+        raise InputError(f"{what} names no event", "name one, or remove the key", node.where)
     return tuple(check_event_name(event.text, event.where) for event in as_scalars(node, what))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from docker.types import LogConfig, Mount
 
+from runner_agent.config.values import VARIABLE_NAME
 from runner_agent.containers import removal
 from runner_agent.containers.attach import Attachment
 from runner_agent.containers.engine import Engine, Image, asking_docker
@@ -66,7 +67,10 @@ class Container:
 
     def begin(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, output: Path | None) -> None:
         """Start a command. Its status arrives through `shell`."""
-        exports = " ".join(quote(f"{name}={value}") for name, value in env.items())
+        # An image may set a name such as a.b, at which the shell would drop the rest of the list.
+        exports = " ".join(
+            quote(f"{name}={value}") for name, value in env.items() if VARIABLE_NAME.fullmatch(name)
+        )
         streams = f"</dev/null >{quote(str(output))} 2>&1" if output else "2>&5"
         words = " ".join(map(quote, argv))
         # `command` keeps a name that this shell holds read-only, such as UID, from ending the step.

@@ -47,7 +47,9 @@ def _made_by_the_job(lending: Lending) -> Iterator[str]:
                 entries = list(listing) if stat.S_ISDIR(parent.st_mode) else []
         except OSError:
             continue
-        callers_own = parent.st_uid == lending.uid and not parent.st_mode & stat.S_IWOTH
+        callers_own = parent.st_uid == lending.uid and not parent.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        if parent.st_mode & stat.S_ISVTX and parent.st_uid != lending.uid:
+            continue  # in a folder such as /tmp, the job's files cannot be told from those of the host's root
         for entry in entries:
             try:
                 status = entry.stat(follow_symlinks=False)

@@ -1,6 +1,7 @@
 """Removing an owner's containers, from outside and with nothing but their labels to go by."""
 
 import json
+import os
 from contextlib import suppress
 from typing import Any
 
@@ -55,7 +56,11 @@ def give_back_from_outside(engine: Engine, container: dict[str, Any]) -> None:
     if LENDING_LABEL not in labels:
         return
     lending = Lending(*json.loads(labels.pop(LENDING_LABEL)))
-    mounts = [Mount(path, path, type="bind") for path in (lending.job_folder, lending.borrowed) if path]
+    mounts = [
+        Mount(path, path, type="bind")
+        for path in (lending.job_folder, lending.borrowed)
+        if os.path.isdir(path)
+    ]
     for command in give_back_commands(lending):
         with asking_docker("give the job's files back"):
             helper = engine.api.create_container(

@@ -47,9 +47,20 @@ def portable_python(version: str, settings: Settings, stop: Stop, say: Callable[
     return build_once(prefix, install, stop) / "bin" / "python"
 
 
-def create_environment(folder: Path, python: Path, settings: Settings, stop: Stop) -> None:
+def create_environment(
+    folder: Path, python: Path, settings: Settings, stop: Stop, *, with_pip: bool = True
+) -> None:
     run_uv(
-        ["venv", "--quiet", "--no-project", "--no-config", "--seed", "--python", python, folder],
+        [
+            "venv",
+            "--quiet",
+            "--no-project",
+            "--no-config",
+            *["--seed"] * with_pip,
+            "--python",
+            python,
+            folder,
+        ],
         settings,
         what="create the Python environment",
         hint="pip is installed into it, which needs a package index the first time",

@@ -178,9 +178,9 @@ class Pool:
             used, pids = nvml.occupancy(gpu)
         except nvml.GpuFault as fault:
             return verdict._replace(unfit=f"NVML reports: {fault}")
-        # Inside a job, what is on the GPU is that job's own work.
-        occupant = "" if self.settings.nested else describe_occupant(used, pids)
-        return verdict._replace(occupant=occupant, used_bytes=used)
+        if self.settings.nested:  # what is on the GPU is the outer job's own work, for its hand-back to judge
+            return verdict
+        return verdict._replace(occupant=describe_occupant(used, pids), used_bytes=used)
 
     @contextmanager
     def _ticket(self, holder: Holder) -> Iterator[Path]:

@@ -10,17 +10,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner_agent.config.jobfile import matching_names
+from runner_agent.config.model import Job
 from runner_agent.errors import InputError, KitError
 from runner_agent.files import scratch_name
 
 
 class OutFolder:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, jobs: Sequence[Job]) -> None:
         self.root = Path(os.path.realpath(root))
         self.artifacts, self.logs, self.reports = (
             self.root / name for name in ("artifacts", "logs", "reports")
         )
-        self._slugs: set[str] = set()
+        self._jobs = jobs
 
     def create(self) -> None:
         try:
@@ -33,14 +34,21 @@ class OutFolder:
                 f"cannot write there: {error.strerror}", "choose another --out", self.root
             ) from None
 
-    def new_slug(self, name: str) -> str:
-        """A file name for a job, that no other job of this run has."""
-        slug = base = re.sub(r"[^A-Za-z0-9_.+-]+", "-", name).strip("-.") or "job"
-        copy = 1
-        while slug in self._slugs:
-            slug = f"{base}-{(copy := copy + 1)}"
-        self._slugs.add(slug)
-        return slug
+    def own_paths(self) -> list[Path]:
+        """What jobs' workspaces leave out. Other files in the folder are the project's."""
+        own = [self.artifacts, self.logs, self.reports]
+        return own if set(self.root.iterdir()) - {*own, self.root / ".gitignore"} else [self.root]
+
+    def slugs(self, mask: Callable[[str], str]) -> dict[Job, str]:
+        """A file name for each job. All of the file's count, so that a job has the same one in every run."""
+        taken: dict[str, Job] = {}
+        for job in self._jobs:
+            slug = base = re.sub(r"[^A-Za-z0-9_.+-]+", "-", mask(job.name)).strip("-.") or "job"
+            copy = 1
+            while slug in taken:
+                slug = f"{base}-{(copy := copy + 1)}"
+            taken[slug] = job
+        return {job: slug for slug, job in taken.items()}
 
 
 def keep(source: Path, target: Path, job_folder: Path, warn: Callable[[str], None]) -> bool:
@@ -67,6 +75,12 @@ def keep(source: Path, target: Path, job_folder: Path, warn: Callable[[str], Non
                 shutil.rmtree(path, ignore_errors=True)
             else:
                 path.unlink(missing_ok=True)
+
+
+def fingerprints(folder: Path) -> set[tuple[Path, int, int]]:
+    """Each file, with what tells whether a job has since replaced or changed it."""
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return {(path, (status := path.lstat()).st_size, status.st_mtime_ns) for path in paths}
 
 
 def has_entries(folder: Path) -> bool:

@@ -73,8 +73,7 @@ class ContainerExecutor:
             complain = 'echo "gpu-runner is not available in this container: $0" >&2; exit 3'
             write_launcher(programs, ["/bin/sh", "-c", complain, plan.agent])
         env = {"PATH": _DEFAULT_PATH, **plan.image.env, **access.env, **network_variables()}
-        for name, folder in access.search_paths.items():
-            env[name] = ":".join(filter(None, [env.get(name), folder]))
+        self._search_paths = access.search_paths
         env["PATH"] = f"{programs}:{env['PATH']}"
         if settings.ca_bundle:
             read_only[_CA_MOUNT] = settings.ca_bundle
@@ -108,7 +107,11 @@ class ContainerExecutor:
     def begin(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, output: Path | None) -> None:
         if self._container.attachment:
             self._container.attachment.begin()
-        self._container.begin(argv, env, cwd, output)
+        # Added last, so that a job's own LD_LIBRARY_PATH does not hide the driver.
+        paths = {
+            name: ":".join(filter(None, [env.get(name), path])) for name, path in self._search_paths.items()
+        }
+        self._container.begin(argv, {**env, **paths}, cwd, output)
 
     def status(self) -> int:
         status = self._container.shell.status()

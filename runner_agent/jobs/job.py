@@ -4,14 +4,15 @@ import logging
 import os
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner_agent.config.model import JobFile
+from runner_agent.config.model import Job, JobFile
 from runner_agent.environments.pythons import create_environment, find_python, portable_python
 from runner_agent.errors import Stopped, explain
 from runner_agent.files import atomic_write
-from runner_agent.jobs.artifacts import ArtifactStore, OutFolder, has_entries, keep
+from runner_agent.jobs.artifacts import ArtifactStore, OutFolder, fingerprints, has_entries, keep
 from runner_agent.jobs.machine import Machine
 from runner_agent.jobs.masking import Masker
 from runner_agent.jobs.output import JobOutput
@@ -21,7 +22,6 @@ from runner_agent.jobs.results import JobResult, OutputView, Status
 from runner_agent.jobs.steps import StepRunner, applies
 from runner_agent.jobs.variables import Variables, matrix_variables
 from runner_agent.jobs.workspace import Snapshot, without_git_location
-from runner_agent.process import Stop
 
 _log = logging.getLogger(__name__)
 _FOLDERS = {
@@ -41,6 +41,7 @@ class RunContext:
     snapshot: Snapshot
     store: ArtifactStore
     out: OutFolder
+    slugs: Mapping[Job, str]
     masker: Masker
     secrets: Mapping[str, str]
     event: str | None
@@ -50,14 +51,15 @@ class RunContext:
 
 class JobRun:
     def __init__(self, context: RunContext, result: JobResult, on_leased: Callable[[], None]) -> None:
-        self.stop = Stop()
+        self.stop = result.stop
         self._context = context
         self._result = result
         self._job = result.job
         self._on_leased = on_leased
         self._variables = Variables(result.outputs)
         self._reached_steps = False
-        self._slug = context.out.new_slug(result.name)
+        self._slug = context.slugs[result.job]
+        self._downloaded: set[tuple[Path, int, int]] = set()
 
     def run(self) -> Status:
         """Never raises: every ending is a status, with its reason in the result and in the log."""
@@ -138,6 +140,7 @@ class JobRun:
         ancestors = context.job_file.ancestors[self._job.id]
         if names := context.store.download(self._job.downloads, ancestors, folder / "artifacts"):
             self._output.say(f"downloaded {', '.join(names)}")
+            self._downloaded = fingerprints(folder / "artifacts")
         if python:
             create_environment(folder / "python", python, context.machine.settings, self.stop)
         return folder / "workspace" / context.snapshot.start_dir
@@ -174,6 +177,11 @@ class JobRun:
         reports = context.out.reports / self._slug
         if not self._reached_steps:  # nothing ran, so what an earlier run left is still the latest
             return
+        if status != "success" and not (self._job.upload and self._job.upload.when in ("always", "failure")):
+            # Inputs that the job never got to must not be kept under the name of its output.
+            for path, *_ in self._downloaded & fingerprints(folder / "artifacts"):
+                with suppress(OSError):
+                    path.unlink()
         uploaded = self._upload(folder, status)
         # A failed job's files help to find the fault, even where nothing asked for them.
         unasked = folder / ("nothing" if uploaded or status == "success" else "artifacts")

@@ -6,12 +6,12 @@ import json
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote_to_bytes
 
 from runner_agent.jobs.search import contains
 
 MASK = b"***"
-_SHORTEST_BASE64 = 6  # anything shorter is all over ordinary text
+_SHORTEST_DERIVED = 6  # anything shorter is all over ordinary text
 _BASE64_LINE = 76
 
 
@@ -98,6 +98,13 @@ def _spellings(secret: str) -> Iterator[bytes]:
     # The braces of a JSON key file are no secret, and masking them would ruin the log.
     wordy = [line for line in lines if any(chr(byte).isalnum() for byte in line)]
     yield from wordy or lines
+    # A command file takes the last line of a base64 block for a name, and a log command decodes %25.
+    cut = (line.partition(b"=")[0] for line in wordy[1:] if line.endswith(b"="))
+    yield from (
+        line
+        for line in (*cut, *(unquote_to_bytes(raw).splitlines() if b"%" in raw else ()))
+        if len(line) >= _SHORTEST_DERIVED
+    )
     text = os.fsdecode(raw)
     markup = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     encodings = [
@@ -111,7 +118,7 @@ def _spellings(secret: str) -> Iterator[bytes]:
         encodings += [markup, markup.replace('"', "&quot;").replace("'", "&apos;")]
         encodings.append(text.replace("'", "'\\''"))  # in a `set -x` trace
     yield from map(os.fsencode, encodings)
-    yield from (part for part in _base64_parts(raw) if len(part) >= _SHORTEST_BASE64)
+    yield from (part for part in _base64_parts(raw) if len(part) >= _SHORTEST_DERIVED)
 
 
 def _base64_parts(raw: bytes) -> Iterator[bytes]:

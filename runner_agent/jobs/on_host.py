@@ -19,6 +19,18 @@ from runner_agent.jobs.scope import Scope, why_no_scope
 from runner_agent.jobs.sweep import end_work
 
 
+def _inherited_descriptors() -> list[int]:
+    found = []
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError):
+            found += [fd] if fd > 2 and os.get_inheritable(fd) else []
+    return found
+
+
+# As in `exec -- cat <(...)`. Read on import, before NVML has opened any of its own.
+_CALLERS_DESCRIPTORS = _inherited_descriptors()
+
+
 class HostExecutor:
     def __init__(self, owner: Owner, devices: Devices) -> None:
         self.base_env = dict(os.environ)
@@ -51,7 +63,7 @@ class HostExecutor:
                 scope.join()
 
         # With the caller's streams the command stays in the caller's process group, to keep its terminal.
-        streams: dict[str, Any] = {}
+        streams: dict[str, Any] = {"pass_fds": _CALLERS_DESCRIPTORS}
         complaints = 2
         if output:
             complaints = os.open(output, os.O_WRONLY)

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -22,13 +23,14 @@ from runner_agent.jobs.owners import Owner
 from runner_agent.jobs.processes import marked_variable
 from runner_agent.jobs.results import GpuUse
 from runner_agent.jobs.watchdog import Watchdog
-from runner_agent.process import Stop, wait_until
+from runner_agent.process import Stop
 
 if TYPE_CHECKING:
     from runner_agent.jobs.in_container import ContainerPlan
     from runner_agent.jobs.output import JobOutput
 
 _POLL_SECONDS = 0.2
+_GRACE_POLL_SECONDS = 0.05
 
 
 class Request(NamedTuple):
@@ -66,11 +68,17 @@ class Place:
             output.finish_stream()
         return self.executor.status()
 
-    def let_processes_end(self) -> bool:
+    def let_processes_end(self, output: "JobOutput | None" = None) -> bool:
         """After a stop, wait while they use their grace period. Says whether any of it is left."""
         self.watchdog.signalled.wait()
-        wait_until(lambda: self.watchdog.grace_is_over.is_set() or self.executor.is_idle(), float("inf"))
-        return not self.watchdog.grace_is_over.is_set()
+        while not self.watchdog.grace_is_over.is_set():
+            if self.executor.is_idle():
+                return True
+            if output:  # a process that cannot write its last words would never finish
+                output.pump_until(None, _GRACE_POLL_SECONDS)
+            else:
+                time.sleep(_GRACE_POLL_SECONDS)
+        return False
 
     def _fence_variables(self, env: Mapping[str, str]) -> dict[str, str]:
         # A job's own "0,1" means its first two GPUs, as behind a kernel fence, and never a neighbour's.
@@ -90,6 +98,7 @@ def placed(
     with ExitStack() as stack:
         devices = _lease(machine, owner, request.gpus, stop, listener, use, stack)
         listener.leased()
+        timer = None
         if request.timeout_seconds:
             detail = f"timed out after {format_duration(request.timeout_seconds)}"
             timer = threading.Timer(request.timeout_seconds, stop.request, ("timed_out", detail))
@@ -121,6 +130,8 @@ def placed(
             )
         use.isolation = "kernel" if executor.fenced else "none" if use.no_gpu else "advisory"
         watchdog = stack.enter_context(Watchdog(executor, stop, request.grace_seconds))
+        if timer:
+            stack.callback(timer.cancel)  # again, to come first: clean-up does not count against the job
         yield Place(executor, watchdog, owner, use.uuids)
 
 

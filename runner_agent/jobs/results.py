@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from runner_agent.errors import KitError
+from runner_agent.process import Stop
 
 if TYPE_CHECKING:
     from runner_agent.config.model import Job
@@ -63,6 +64,7 @@ class JobResult:
     summary: str = ""
     artifacts: dict[str, Path] = field(default_factory=dict)
     log: Path | None = None
+    stop: Stop = field(default_factory=Stop)
 
     @property
     def has_ended(self) -> bool:

@@ -76,17 +76,13 @@ class Run:
         self.out.create()
         with owning(settings, self.masker.mask_text(self.job_file.name), machine.say) as owner:
             out = self.out
-            own_files = [
-                out.artifacts,
-                out.logs,
-                out.reports,
+            state = [
                 settings.work_dir,
                 settings.cache_dir,
                 settings.lease_dir,
+                *filter(None, [settings.home]),
             ]
-            snapshot = Snapshot(
-                owner.folder / "snapshot", [*own_files, out.root, settings.home or out.root], self._stop
-            )
+            snapshot = Snapshot(owner.folder / "snapshot", [*out.own_paths(), *state], self._stop)
             snapshot.take(Path(os.path.realpath(self.job_file.path.parent)), machine.say)
             context = RunContext(
                 job_file=self.job_file,
@@ -94,6 +90,7 @@ class Run:
                 snapshot=snapshot,
                 store=ArtifactStore(owner.folder / "artifacts"),
                 out=out,
+                slugs=out.slugs(self.masker.mask_text),
                 masker=self.masker,
                 secrets=self._secrets,
                 event=self.event,
@@ -120,6 +117,8 @@ class Run:
                 if name not in self._secrets:
                     cause = f'job "{result.name}" needs secret {name}, which is not in the environment'
                     raise InputError(cause, f"export {name} before the run", where)
+        for name in (name for name, value in self._secrets.items() if not value):
+            self.machine.say(f"warning: secret {name} is set, but empty")
 
     def _planned(self) -> list[JobResult]:
         return [result for result in self.results if result.status == "planned"]

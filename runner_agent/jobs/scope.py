@@ -78,6 +78,7 @@ class Scope:
         if not self._member_lists:
             self.unproven_because = "the scope's cgroup is not under /sys/fs/cgroup"
         elif verdict == "open":
+            self._member_lists = []  # joining would only take steps out of a fence that they inherit
             self.unproven_because = (
                 "systemd made a scope, but a device outside the lease was not refused in it"
             )

@@ -36,7 +36,7 @@ class StepRunner:
         for number, step in enumerate(self.result.job.steps, start=1):
             stopped = self.stop.reason is not None
             wanted = applies(step.when, succeeded=not (failed or stopped), failed=failed and not stopped)
-            if not wanted or (stopped and not self.place.let_processes_end()):
+            if not wanted or (stopped and not self.place.let_processes_end(self.output)):
                 self.result.steps.append(StepResult(step.name, "skipped"))
                 continue
             began = time.monotonic()
@@ -49,7 +49,7 @@ class StepRunner:
             if not (failed or stopped) and (interrupted or (complaint and not step.continue_on_error)):
                 self.result.exit_code, self.result.reason, failed = code, complaint, True
         if self.stop.reason:
-            self.place.let_processes_end()
+            self.place.let_processes_end(self.output)
             self.result.reason = self.stop.detail
             return self.stop.reason
         self.result.exit_code = self.result.exit_code or 0

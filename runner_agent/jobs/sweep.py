@@ -17,6 +17,10 @@ _DEEPEST_NESTING = 8
 _TURN_SECONDS = 60
 
 
+class _FilesNotGivenBack(KitError):
+    """The container has gone all the same, so its GPU is free."""
+
+
 class Sweeper:
     def __init__(self, lease_dir: Path, say: Callable[[str], None]) -> None:
         self._lease_dir = lease_dir
@@ -77,7 +81,7 @@ def end_work(record: Record, depth: int = 0) -> list[str]:
         try:
             _end_containers(record)
         except KitError as error:
-            if not same_boot:
+            if not same_boot or isinstance(error, _FilesNotGivenBack):
                 raise
             return [f"{record.holder()} may have left a container: {error.message}"]
         return []
@@ -104,6 +108,8 @@ def _end_containers(record: Record) -> None:
                 try:
                     if os.path.isdir(record.folder):
                         removal.give_back_from_outside(engine, container)
+                except KitError as error:
+                    raise _FilesNotGivenBack(error.message) from None
                 finally:
                     removal.remove_container(engine, container["Id"])
 

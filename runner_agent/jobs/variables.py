@@ -64,7 +64,9 @@ class Variables:
     def set(self, name: str, value: str) -> str:
         """Returns why the variable was not set, if it was not."""
         if not VARIABLE_NAME.fullmatch(name):
-            return f'"{name}" was not set: it cannot be the name of a variable'
+            return (
+                "a variable was not set: its name must be letters, digits and _"  # it may be part of a secret
+            )
         if name == "NODE_OPTIONS":
             return "NODE_OPTIONS was not set: as on GitHub, a step cannot pass it on"
         if "\0" in value or len(os.fsencode(f"{name}={value}")) >= _LONGEST_VARIABLE:

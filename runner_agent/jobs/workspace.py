@@ -3,24 +3,17 @@
 import os
 import shutil
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from runner_agent import process
 from runner_agent.errors import KitError, MachineError
 
 # What ties a Git folder to its place, or to a command that is running there.
-_NOT_COPIED = {
-    "hooks",
-    "worktrees",
-    "modules",
-    "logs",
-    "objects",
-    "commondir",
-    "gitdir",
-    "config.worktree",
-    "locked",
-}
+_NOT_COPIED = {"hooks", "worktrees", "modules", "objects", "commondir", "gitdir", "locked"}
+# The copy's work tree is its own, whatever the original says. A copied file keeps its size and time but
+# not its inode, and `git diff-index` would call it changed.
+_COPY_CONFIG = "\n[core]\nbare = false\nworktree = ..\ncheckStat = minimal\ntrustctime = false\n"
 _GIT_LOCATION_VARIABLES = (
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -72,9 +65,8 @@ class Snapshot:
     def _copy_repository(self, source: Path, relative: Path) -> None:
         target = self._files / relative
         target.mkdir(parents=True, exist_ok=True)
-        listing = self._git(source, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
         folders: dict[str, bool] = {"": True}
-        for name in dict.fromkeys(os.fsdecode(entry).rstrip("/") for entry in listing.split(b"\0") if entry):
+        for name in self._listed(source):
             self._stop.check()
             if not self._make_folder(source, target, os.path.dirname(name), folders):
                 continue
@@ -87,13 +79,21 @@ class Snapshot:
                 os.makedirs(f"{target}/{name}", exist_ok=True)
         self._copy_git_folder(source, relative)
 
+    def _listed(self, repository: Path) -> Iterable[str]:
+        """All tracked files, and the untracked ones that are neither ignored nor the run's own."""
+        listing = self._git(repository, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
+        own = tuple(f"{path}/" for path in self._excluded if not repository.is_relative_to(path))
+        entries = ((line[0], line[2:].rstrip("/")) for line in os.fsdecode(listing).split("\0") if line)
+        return dict.fromkeys(
+            name for tag, name in entries if tag != "?" or not f"{repository}/{name}/".startswith(own)
+        )
+
     def _make_folder(self, source: Path, target: Path, name: str, known: dict[str, bool]) -> bool:
-        """False for an excluded folder, and for one that a link has replaced since Git last looked."""
+        """False for a folder that is gone, or that a link has replaced since Git last looked."""
         if name not in known:
             path = f"{source}/{name}"
             known[name] = (
                 self._make_folder(source, target, os.path.dirname(name), known)
-                and path not in self._excluded
                 and os.path.isdir(path)
                 and not os.path.islink(path)
             )
@@ -112,14 +112,16 @@ class Snapshot:
         for folder in dict.fromkeys([common, own]):
             for name in os.listdir(folder):
                 # Of another work tree's state, such as MERGE_HEAD or its index, nothing belongs here.
-                foreign = folder != own and (name.endswith("HEAD") or name.startswith(("index", "rebase-")))
+                foreign = folder != own and (
+                    name.endswith("HEAD") or name.startswith(("index", "rebase-", "config.worktree"))
+                )
                 if name not in _NOT_COPIED and not name.endswith(".lock") and not foreign:
                     self._copy_any(os.path.realpath(folder / name), str(target / name))
         self._copy_objects(common / "objects", self._objects / relative / ".git" / "objects")
-        if own != source / ".git":
-            config = ("config", "--file", str(target / "config"))
-            self._git(source, *config, "core.bare", "false")
-            self._git(source, *config, "core.worktree", "..")
+        for name in ("config", "config.worktree"):
+            if (target / name).exists():
+                with open(target / name, "a") as config:
+                    config.write(_COPY_CONFIG)
 
     def _copy_objects(self, source: Path, target: Path, depth: int = 0) -> None:
         """With those that it borrows from other repositories, which a container would not see."""
@@ -133,7 +135,7 @@ class Snapshot:
                 self._copy_any(str(source / name), str(target / name))
 
     def _copy_any(self, source: str, target: str) -> None:
-        if self._copy_entry(source, target):
+        if source not in self._excluded and self._copy_entry(source, target):
             self._copy_folder(source, target)
 
     def _copy_folder(self, source: str, target: str) -> None:
@@ -144,8 +146,6 @@ class Snapshot:
 
     def _copy_entry(self, source: str, target: str) -> bool:
         """Copy a file or a link. True if it is a folder instead, which is left to the caller."""
-        if source in self._excluded:
-            return False
         try:
             mode = os.lstat(source).st_mode
             if stat.S_ISREG(mode) or stat.S_ISLNK(mode):

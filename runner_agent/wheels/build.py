@@ -23,6 +23,8 @@ def build_wheel(
         raise InputError(
             "there is no pyproject.toml or setup.py here", "name the project's folder", project.absolute()
         )
+    for stale in project.glob("build/lib*"):
+        say(f"warning: {stale} is from an earlier build, and setuptools packs all that is in it")
     out.mkdir(parents=True, exist_ok=True)
     with temporary_folder("build") as scratch:
         arguments: list[str | Path] = ["build", "--wheel", "--python", chosen_python(python, settings, say)]

@@ -46,10 +46,18 @@ def policies() -> tuple[Policy, ...]:
 
 def check_platform_spelling(text: str, where: object) -> str:
     for tag in text.split("."):
-        if not re.fullmatch(r"[a-z0-9_]+", tag) or ("linux" in tag and not _LINUX_TAG.fullmatch(tag)):
+        if not re.fullmatch(r"[a-z0-9_]+", tag) or ("linux" in tag and not _is_linux_tag(tag)):
             hint = "write auto, or a whole tag such as manylinux_2_28_x86_64"
             raise InputError(f'"{text}" is not a platform tag', hint, where)
     return text
+
+
+def _is_linux_tag(tag: str) -> bool:
+    match = _LINUX_TAG.fullmatch(tag)
+    return match is not None and match[2] in {
+        "armv6l",
+        *(name for item in policies() for name in item.versions),
+    }
 
 
 class Symbols:
@@ -76,6 +84,9 @@ class Symbols:
 
     def objection(self, tag: str) -> str:
         """Why the tag would be untrue; empty if it is true."""
+        built_for = self._wheel.name.platform
+        if "linux" not in built_for and built_for != "any" and tag not in built_for.split("."):
+            return f"it was built for {built_for}, and only Linux binaries can be checked"
         match = _LINUX_TAG.fullmatch(tag)
         binaries = [item for item in self._binaries if match and item.architecture == match[2]]
         if match is None or not binaries:

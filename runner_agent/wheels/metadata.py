@@ -9,15 +9,27 @@ from collections.abc import Iterable, Sequence
 
 
 def set_header(document: bytes, name: str, value: str) -> bytes:
-    """Replace a header of METADATA. The description below the first blank line is left alone."""
-    blank = re.search(rb"\n\r?\n", document)
-    end = blank.start() + 1 if blank else len(document)
+    headers, description = _split(document)
     line = f"{name}: {value}".encode()
-    pattern = rb"(?im)^%s:[^\r\n]*" % name.encode()
-    headers, count = re.subn(pattern, lambda _: line, document[:end], count=1)
+    headers, count = re.subn(rb"(?im)^%s:[^\r\n]*" % name.encode(), lambda _: line, headers, count=1)
     if not count:
         headers = headers.rstrip(b"\r\n") + _newline(document) + line + _newline(document)
-    return headers + document[end:]
+    return headers + description
+
+
+def rename_requirement(document: bytes, old: str, new: str) -> bytes:
+    """An extra that includes another names its own project, and would install the old one over the new."""
+    headers, description = _split(document)
+    spellings = "[-_.]+".join(re.split("[-_.]+", old)).encode()
+    pattern = rb"(?im)^(Requires-Dist:[ \t]*)%s(?![\w.-])" % spellings
+    return re.sub(pattern, lambda match: match[1] + new.encode(), headers) + description
+
+
+def _split(document: bytes) -> tuple[bytes, bytes]:
+    """METADATA's headers, and the description below the first blank line, which is never edited."""
+    blank = re.search(rb"\n\r?\n", document)
+    end = blank.start() + 1 if blank else len(document)
+    return document[:end], document[end:]
 
 
 def set_tags(document: bytes, tags: Sequence[str]) -> bytes:

@@ -118,6 +118,7 @@ def _edited_metadata(wheel: Wheel, name: WheelName, changes: Changes) -> dict[st
     core = metadata.set_header(wheel.read_metadata("METADATA"), "Version", str(name.version))
     if changes.name is not None:
         core = metadata.set_header(core, "Name", changes.name)
+        core = metadata.rename_requirement(core, wheel.name.project, changes.name)
     tags = metadata.set_tags(wheel.read_metadata("WHEEL"), name.tags())
     return {f"{wheel.dist_info}/METADATA": core, f"{wheel.dist_info}/WHEEL": tags}
 

@@ -34,12 +34,19 @@ def smoke(
         imports = test.imports or ([] if test.script else top_level_modules(wheel))
     if not imports and not test.script:
         raise InputError("the wheel has no module to import", "pass --import or --script", path)
+    is_shell = test.script is not None and test.script.suffix == ".sh"
     env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
     with temporary_folder("smoke") as scratch:
         environment, empty = Path(scratch, "environment"), Path(scratch, "empty")
         python = environment / "bin" / "python"
         empty.mkdir()
-        create_environment(environment, chosen_python(test.python, settings, say), settings, process.Stop())
+        create_environment(
+            environment,
+            chosen_python(test.python, settings, say),
+            settings,
+            process.Stop(),
+            with_pip=is_shell,
+        )
         properly_named = Path(scratch, wheel.name.file_name)
         properly_named.symlink_to(path.absolute())
         run_uv(
@@ -55,9 +62,7 @@ def smoke(
             f"import {name}": [python, "-Iu", "-c", _IMPORT, name] for name in imports
         }
         if test.script:
-            interpreter: process.Argv = (
-                ["bash", "-eo", "pipefail"] if test.script.suffix == ".sh" else [python, "-Iu"]
-            )
+            interpreter: process.Argv = ["bash", "-eo", "pipefail"] if is_shell else [python, "-Iu"]
             checks[f"pass {test.script}"] = [*interpreter, test.script.absolute()]
         env |= {"VIRTUAL_ENV": str(environment), "PATH": f"{python.parent}:{env.get('PATH', os.defpath)}"}
         for what, argv in checks.items():

@@ -127,3 +127,23 @@ def test_text_survives_a_locale_that_is_not_utf_8(kit):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     jobs = kit.run("jobs: {a: {name: größe, env: {A: ß}, script: echo $A}}", env=ascii_only)
     assert "\nß\n" in jobs["größe"]["text"]
+
+
+def test_a_stuck_reader_keeps_neither_the_gpu_nor_the_agent(kit, with_gpus):
+    with_gpus(1)
+    kit.write("jobs: {a: {gpus: 1, timeout: 1s, cancel-timeout: 0s, script: echo >$SHARED/ready; yes}}")
+    agent = kit.start("run")
+    kit.await_file("ready")
+    kit("exec", "--gpus", "1", "--", "true")
+    agent.terminate()
+    assert agent.wait(60) == 143
+
+
+@pytest.mark.parametrize("option", ["--parallel=0", "--junit=gpu-runner.yml/junit.xml"])
+def test_bad_usage_is_found_first_and_keeps_json_whole(kit, option):
+    kit.write("jobs: {a: {script: echo}}")
+    assert (
+        option.partition("=")[0]
+        in json.loads(kit("run", "--json", option, status=2).stdout)["error"]["message"]
+    )
+    assert not kit.out.exists()

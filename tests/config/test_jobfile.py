@@ -89,6 +89,8 @@ def job(*lines):
         (job("script: x", "gpus: -1"), ':4: "-1" is not a number of GPUs', "all"),
         (job("script: x", "when: allways"), ":4:", '"always"'),
         (job("script: x", "events: [shedule]"), ":4: unknown event", '"schedule"'),
+        (job("script: x", "events: []"), ':4: "events" names no event', "remove"),
+        (job("script: x", "env: {PATH: '/x:$PATH'}"), ":4: $PATH is not expanded", "GITHUB_PATH"),
         (job("script: x", "python: latest"), ":4:", "3.12"),
         (job("script: x", "env: {a-b: 1}"), ":4:", "letters"),
         (job("script: x", "upload-artifact: ../up"), ":4:", "leading dot"),

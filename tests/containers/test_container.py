@@ -42,7 +42,7 @@ def test_a_leased_node_opens_and_its_neighbour_gives_eperm(kit, with_gpus, image
           a:
             image: {image}
             gpus: 1
-            env: {{STAND_IN_NVML: gpus.txt}}
+            env: {{STAND_IN_NVML: gpus.txt, LD_LIBRARY_PATH: /its/own}}
             script: |
               echo /dev/nvidia*
               mknod /dev/neighbour c 195 0
@@ -212,3 +212,22 @@ def test_exec_gives_back_what_it_made_and_nothing_else(kit, image, name, user, k
         user.start("exec", "--", "true").communicate()
     assert user.not_its_own() == ["roots-own"]
     assert docker(*user.as_root, "ls", kit.home / "work-1234") == ""
+
+
+def test_an_images_odd_variable_does_not_cost_the_job_its_own(kit, image, name):
+    container = docker("create", image, "true")
+    odd = docker("commit", "--change=ENV a.b=1", "--change=USER 99", "--change=ENTRYPOINT false", container)
+    docker("rm", container)
+    try:
+        assert (
+            kit("exec", "--image", odd, "-e", "A=1", "--", "sh", "-c", "echo $A $(id -u)").stdout == "1 0\n"
+        )
+    finally:
+        docker("rmi", odd)
+
+
+def test_a_colleagues_new_file_in_a_shared_folder_stays_theirs(kit, image, user):
+    user.hand_over(1234)
+    docker(*user.as_root, "chmod", "g+w", ".")
+    user.start("exec", "--image", image, "--", "install", "-o", "77", "/dev/null", "theirs").communicate()
+    assert user.not_its_own() == ["theirs"]

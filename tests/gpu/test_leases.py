@@ -181,3 +181,9 @@ def test_contending_agents_killed_at_random_neither_share_nor_lose_a_gpu(kit, wi
     assert not (kit.shared / "held-twice").exists()
     assert [gpu["state"] for gpu in kit.gpus()] == ["free"] * 3
     assert kit.leftovers() == []
+
+
+def test_an_outer_jobs_memory_does_not_quarantine_the_gpu_for_inner_ones(kit, with_gpus):
+    grow = with_gpus(1).shell_setting("used_mib=900")
+    script = f"gpu-runner exec --gpus 1 -- {grow} && gpu-runner exec --gpus 1 -- echo ran"
+    assert kit("exec", "--gpus", "1", "--", "sh", "-c", script).stdout == "ran\n"

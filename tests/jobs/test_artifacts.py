@@ -84,3 +84,17 @@ def test_links_into_the_job_become_files_and_others_are_not_followed(kit):
         "loop": True,
     }
     assert (kept / "wheel").read_text() == "built\n"
+
+
+def test_a_failed_jobs_inputs_are_not_kept_as_its_output(kit):
+    text = """
+        jobs:
+          a: {upload-artifact: built, script: touch $RUNNER_ARTIFACT_DIR/raw}
+          b: {needs: a, download-artifact: built, upload-artifact: release, script: exit 1}
+        """
+    assert kit.run(text, status=1)["b"]["artifacts"] == []
+
+
+def test_a_row_has_the_same_log_file_in_every_run(kit):
+    text = "jobs: {a: {matrix: {v: ['>=2', '<2']}, script: echo}}"
+    assert kit.run(text)["a (<2)"]["log"] == kit.run(text, "--only", "v=<2")["a (<2)"]["log"]

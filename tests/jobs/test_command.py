@@ -80,3 +80,11 @@ def test_on_a_terminal_ctrl_c_is_the_commands_own_business(kit, command):
         os.write(ours, typed)
     assert agent.wait(60) == 0
     os.close(ours)
+
+
+def test_the_callers_other_descriptors_reach_the_command(kit):
+    with open(kit.write("inherited", "file")) as file:
+        assert (
+            kit("exec", "--", "cat", f"/dev/fd/{file.fileno()}", pass_fds=[file.fileno()]).stdout
+            == "inherited"
+        )

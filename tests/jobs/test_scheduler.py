@@ -100,3 +100,8 @@ def test_a_secret_goes_only_to_jobs_that_name_it_and_must_be_set(kit):
         """
     assert "\nabsent\n" in kit.run(text, env={"TOKEN_X": "tiger"})["lacks"]["text"]
     assert 'gpu-runner.yml:3: job "has" needs secret TOKEN_X' in kit("run", status=2).stderr
+
+
+def test_rows_make_their_python_environments_at_the_same_time(kit):
+    jobs = kit.run("jobs: {a: {matrix: {n: [1, 2, 3, 4, 5, 6]}, python: 3.11, script: python -V}}")
+    assert all("Python 3.11" in job["text"] for job in jobs.values())

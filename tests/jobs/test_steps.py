@@ -167,3 +167,16 @@ def test_python_is_a_fresh_environment_first_on_path(run):
         """)
     assert "(python 3.10)\nPython 3.10." in job["text"]
     assert "fresh True" in job["text"]
+
+
+def test_output_is_read_during_the_grace_period(run):
+    last_words = "sleep 1.2; head -c 3000000 /dev/zero; echo saved; exit"
+    script = f"script: |\n  bash -c 'trap \"{last_words}\" TERM; sleep 600 & wait'; true"
+    assert "saved" in run(f"timeout: 2s\ncancel-timeout: 30s\n{script}", status=1)["text"]
+
+
+def test_a_secret_that_a_command_file_or_a_command_cuts_up_stays_masked(run, kit):
+    env = {"KEY": "first+line/of+it\nsecond+line/of+it==", "ODD": "pass%25word%0Amorewords"}
+    script = 'echo "K=$KEY" | tee -a "$GITHUB_ENV" >>"$GITHUB_OUTPUT"; echo "::set-output name=o::$ODD"'
+    job = run(f"secrets: [KEY, ODD]\nscript: |\n  {script}", env=env)
+    assert not any(part in job["text"] + kit.last.stdout for part in ("second+line", "morewords"))

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 
@@ -94,3 +95,26 @@ def test_git_works_in_a_container_without_the_objects_source(kit, image):
     assert (
         "\nfirst\n" in kit.run(f"jobs: {{a: {{image: '{image}', script: git log --format=%s}}}}")["a"]["text"]
     )
+
+
+def test_git_in_the_copy_is_clean_and_cannot_reach_the_original(kit):
+    script = "git diff-index --quiet HEAD --; git stash show stash@{0}; git clean -fdx; git rm -qr ."
+    repository(kit.project, "first", {"file": "1", "gpu-runner.yml": f"jobs: {{a: {{script: '{script}'}}}}"})
+    kit.write("stashed", "file")
+    git(kit.project, "stash")
+    os.utime(kit.project / "file", (1, 1))
+    git(kit.project, "config", "core.worktree", kit.project)
+    git(kit.project, "status")
+    precious = kit.write("precious", "untracked")
+    kit("run")
+    assert precious.exists()
+    assert (kit.project / "file").exists()
+
+
+@pytest.mark.parametrize("out", [".", "reports"])
+def test_tracked_files_under_the_output_folder_are_copied(kit, out):
+    kit.write("tracked", "reports/source")
+    repository(kit.project, "first", {})
+    for _ in range(2):
+        jobs = kit.run("jobs: {a: {script: 'find . -name *.log -o -name source'}}", "--out", out)
+        assert jobs["a"]["text"].splitlines()[1:] == ["./reports/source", "success"]

@@ -76,3 +76,10 @@ def test_the_drivers_library_is_named_but_does_not_count(retag):
 def test_a_bundled_library_does_not_count(retag, tmp_path):
     bundled = {"demo.libs/libstdc++.so.6": library_needing(tmp_path, "libc.so.6", "GLIBC_2.17")}
     assert retag(("libstdc++.so.6", "GLIBCXX_3.4.30"), "manylinux2014_ARCH", also=bundled).warnings == []
+
+
+@pytest.mark.parametrize("tag", ["any", "manylinux_2_28_x86_64"])
+def test_another_systems_wheel_is_not_retagged(tmp_path, tag):
+    source = make_wheel(tmp_path, {"demo.pyd": "MZ"}, tag="cp312-cp312-win_amd64")
+    with pytest.raises(KitError, match="built for win_amd64"):
+        list(repack([source], tmp_path / "out", Changes(platform=tag)))

@@ -203,3 +203,14 @@ def test_a_corrupted_archive_is_repacked_or_is_a_clear_error(edits):
         with suppress(InputError):
             assert repacked(source, strip_local=True, platform="auto").exists()
         assert not list(Path(folder).glob("out/.*"))
+
+
+def test_extras_that_name_the_project_follow_its_new_name(tmp_path):
+    lines = (
+        "Name: my.demo\nVersion: 1\nRequires-Dist: My-Demo[a]; extra == 'all'\nRequires-Dist: my-demo-tools\n"
+    )
+    target = repacked(make_wheel(tmp_path, {}, name="my_demo", version="1", metadata=lines), name="new")
+    assert (
+        b": new[a]; extra == 'all'\nRequires-Dist: my-demo-tools\n"
+        in contents(target)["new-1.dist-info/METADATA"]
+    )

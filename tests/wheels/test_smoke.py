@@ -57,3 +57,13 @@ def test_a_missing_script_is_an_error(kit):
         "does not exist"
         in kit("wheel", "smoke", make_wheel(kit.project, {}), "--script=x.py", status=2).stderr
     )
+
+
+def test_dependencies_come_from_pips_extra_index(kit):
+    folder = kit.shared / "six"
+    folder.mkdir()
+    ours = make_wheel(folder, {"six.py": "OURS = 1"}, name="six", version="1")
+    (folder / "index.html").write_text(f'<a href="{ours.name}">{ours.name}</a>')
+    wheel = make_wheel(kit.project, {"demo.py": "from six import OURS"})
+    done = kit("wheel", "smoke", wheel, "--with=six==1", env={"PIP_EXTRA_INDEX_URL": kit.shared.as_uri()})
+    assert "passed: import demo" in done.stdout
