@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner_agent.config.values import parse_duration
+from runner_agent.config.values import VARIABLE_NAME, parse_duration
 from runner_agent.errors import InputError, MachineError
 
 # Set for every job, so that an agent started inside it sub-leases from the job.
 PARENT_VARIABLE = "GPU_RUNNER_PARENT"
 # One path for all users, and one that survives a reboot, so that leftovers are still found after it.
 _SHARED_LEASES = Path("/var/tmp/gpu-runner-leases")
+_HOST_ENVIRONMENT = Path("/etc/gpu-runner/environment.d")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,15 @@ class Settings:
     conda_channel: str
     network: str | None
     ca_bundle: Path | None
+
+
+def adopt_host_environment() -> None:
+    """Take the variables that provisioning set for the agent and its jobs. The caller's own win."""
+    for path in sorted(_HOST_ENVIRONMENT.glob("*.conf")):
+        with suppress(OSError):
+            for name, equals, value in (line.partition("=") for line in path.read_text().splitlines()):
+                if equals and VARIABLE_NAME.fullmatch(name):
+                    os.environ.setdefault(name, value)
 
 
 def load_settings(env: Mapping[str, str] = os.environ) -> Settings:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import sys
+import tarfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,6 +20,9 @@ from runner_agent.files import write_script
 
 _DISTRIBUTION = "gpu-runner-kit"
 _PYTHON = "3.12"
+_CONTROLLER_ONLY = ("ansible-core", "ansible-runner", "mitogen")
+_NOT_THE_AGENT = ("__pycache__", "collection")
+_CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _PACKAGE = Path(runner_agent.__file__).parent
 _LAUNCHER = """#!/bin/sh
 self=$(readlink -f "$0")
@@ -34,33 +38,63 @@ def self_contained_agent(settings: Settings, stop: process.Stop, say: Callable[[
 
     def build() -> None:
         say("building the self-contained agent (once for each version)")
-        _build(folder, settings, stop)
+        _build(folder, os.uname().machine, folder, settings, stop)
 
     return build_once(folder, build, stop)
+
+
+def agent_archive(architecture: str, settings: Settings) -> Path:
+    """The agent for hosts of any architecture, as a tar file."""
+    stop = process.Stop()
+    native = self_contained_agent(settings, stop, lambda _: None)
+    folder = make_private_dir(settings.cache_dir) / "agents" / f"{agent_version()}-{architecture}"
+
+    def build() -> None:
+        from isal import igzip
+
+        source = native
+        folder.mkdir()
+        if architecture != os.uname().machine:
+            _build(source := folder / "tree", architecture, native, settings, stop)
+        packed = igzip.IGzipFile(folder / "agent.tar.gz", "wb")  # type: ignore[no-untyped-call]
+        with packed, tarfile.open(fileobj=packed, mode="w|") as tar:
+            tar.add(source, ".", filter=_for_everyone)
+        shutil.rmtree(folder / "tree", ignore_errors=True)
+
+    return build_once(folder, build, stop) / "agent.tar.gz"
+
+
+def _for_everyone(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Whatever the controller's umask was."""
+    member.mode = 0o755 if member.mode & 0o100 else 0o644
+    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+    return member
 
 
 def agent_version() -> str:
     """The kit's version and a hash of its files, so that an edited checkout counts as a new version."""
     digest = hashlib.sha256()
     for folder, subfolders, names in os.walk(_PACKAGE):
-        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
+        subfolders[:] = sorted(name for name in subfolders if name not in _NOT_THE_AGENT)
         for name in sorted(names):
             with open(path := f"{folder}/{name}", "rb", buffering=0) as file:
                 digest.update(b"%s\0%s\0" % (os.fsencode(path.removeprefix(str(_PACKAGE))), file.read()))
     return f"{runner_agent.__version__}-{digest.hexdigest()[:12]}"
 
 
-def _build(folder: Path, settings: Settings, stop: process.Stop) -> None:
-    install_packages(folder, [f"python={_PYTHON}"], settings, stop, glibc=[OLDEST_GLIBC])
-    python = folder / "bin" / "python"
+def _build(folder: Path, architecture: str, native: Path, settings: Settings, stop: process.Stop) -> None:
+    """`native` is an agent whose Python runs here: `folder` itself, unless that is for another machine."""
+    platform = _CONDA_PLATFORMS.get(architecture, "native")
+    install_packages(folder, [f"python={_PYTHON}"], settings, stop, glibc=[OLDEST_GLIBC], platform=platform)
+    python = native / "bin" / "python"
     packages = folder / "lib" / f"python{_PYTHON}" / "site-packages"
     ranges, pins = _requirements()
 
     def install(requirements: list[str]) -> None:
-        target = f"{os.uname().machine}-manylinux_{OLDEST_GLIBC.replace('.', '_')}"
+        target = f"{architecture}-manylinux_{OLDEST_GLIBC.replace('.', '_')}"
         options = ["--quiet", "--compile-bytecode", "--only-binary=:all:", "--python-platform", target]
         run_uv(
-            ["pip", "install", *options, "--python", python, *requirements],
+            ["pip", "install", *options, "--python", python, "--prefix", folder, *requirements],
             settings,
             cwd=folder,
             what="install the agent's dependencies",
@@ -73,14 +107,15 @@ def _build(folder: Path, settings: Settings, stop: process.Stop) -> None:
         install(ranges + pins)
     except MachineError:
         install(ranges)  # a version installed here may have no wheel for so old a glibc
-    shutil.copytree(_PACKAGE, packages / _PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(_PACKAGE, packages / _PACKAGE.name, ignore=shutil.ignore_patterns(*_NOT_THE_AGENT))
     process.run([python, "-I", "-m", "compileall", "-q", packages / _PACKAGE.name], what="compile the agent")
     for unused in ("include", "share/man", "share/doc", "share/terminfo", "lib/terminfo", "conda-meta"):
         shutil.rmtree(folder / unused, ignore_errors=True)
     write_script(folder / "gpu-runner", _LAUNCHER)
-    process.run(
-        [folder / "gpu-runner", "--version"], what="start the self-contained agent", error=MachineError
-    )
+    if folder == native:
+        process.run(
+            [folder / "gpu-runner", "--version"], what="start the self-contained agent", error=MachineError
+        )
 
 
 def _requirements() -> tuple[list[str], list[str]]:
@@ -94,7 +129,7 @@ def _requirements() -> tuple[list[str], list[str]]:
         return [item for item in parsed if not item.marker or item.marker.evaluate({"extra": ""})]
 
     try:
-        declared = needed_by(_DISTRIBUTION)
+        declared = [item for item in needed_by(_DISTRIBUTION) if item.name not in _CONTROLLER_ONLY]
         pins: dict[str, str] = {}
         waiting = [requirement.name for requirement in declared]
         while waiting:
