@@ -1,0 +1,24 @@
+- name: Provision runner hosts
+  hosts: "{{ 'gpu_runners' if 'gpu_runners' in groups else 'all' }}"
+  become: true
+  gather_facts: false
+  pre_tasks:
+    # Each role checks for itself too. Here all of them do, before the first has changed anything.
+    - name: Preflight of nvidia_driver
+      ansible.builtin.import_role: {name: gpu_runner.kit.nvidia_driver, tasks_from: preflight}
+    - name: Preflight of container_runtime
+      ansible.builtin.import_role: {name: gpu_runner.kit.container_runtime, tasks_from: preflight}
+    - name: Preflight of build_tools
+      ansible.builtin.import_role: {name: gpu_runner.kit.build_tools, tasks_from: preflight}
+  roles:
+    - gpu_runner.kit.host_base
+    - gpu_runner.kit.nvidia_driver
+    - gpu_runner.kit.container_runtime
+    - gpu_runner.kit.build_tools # with runner_agent
+  post_tasks:
+    - name: Self-test
+      when: runner_agent_self_test and not (__common_baking or ansible_check_mode)
+      ansible.builtin.import_role: {name: gpu_runner.kit.runner_agent, tasks_from: self_test}
+    - name: Make the disk fit to be an image
+      when: __common_baking
+      ansible.builtin.include_tasks: tasks/bake.yml

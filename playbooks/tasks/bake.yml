@@ -1,0 +1,39 @@
+- name: Remove the registry logins
+  ansible.builtin.import_role: {name: gpu_runner.kit.container_runtime, tasks_from: remove_logins}
+
+- name: Make new SSH host keys at first boot
+  ansible.builtin.copy:
+    dest: /etc/systemd/system/gpu-runner-host-keys.service
+    content: |
+      [Unit]
+      Description=Make the SSH host keys that are missing
+      Before=ssh.service sshd.service
+      After=cloud-init.service cloud-init-network.service
+
+      [Service]
+      Type=oneshot
+      ExecStart=/usr/bin/ssh-keygen -A
+
+      [Install]
+      WantedBy=multi-user.target
+    owner: root
+    group: root
+    mode: "0644"
+
+# One task, and the last: without its host keys the machine accepts no new connection.
+- name: Remove the machine's identity
+  ansible.builtin.shell:
+    executable: /bin/bash
+    cmd: |
+      set -eo pipefail
+      systemctl enable gpu-runner-host-keys.service
+      data=$(docker info | sed -n 's/^ *Docker Root Dir: //p')
+      systemctl stop docker.socket docker containerd
+      # The scratch disks are mounted only on an empty folder.
+      case $data in {{ (host_base_scratch_dir ~ '/') | quote }}*) rm -rf "$data" ;; esac
+      rm -f "$data/engine-id" /etc/docker/key.json /var/lib/dkms/mok.key /var/lib/dkms/mok.pub
+      if command -v cloud-init; then cloud-init clean --logs; fi
+      rm -rf /var/tmp/gpu-runner-leases /var/log/journal/*
+      rm -f /var/lib/systemd/random-seed /var/lib/systemd/credential.secret /var/lib/dbus/machine-id /etc/ssh/ssh_host_*
+      : >/etc/machine-id
+  changed_when: true

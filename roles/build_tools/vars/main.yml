@@ -1,0 +1,3 @@
+__build_tools_prefix: "{{ __common_prefix }}/conda"
+__build_tools_channel: "{{ host_base_conda_channel | default('') or 'conda-forge' }}"
+__build_tools_programs: [ccache, conda, patchelf, uv]

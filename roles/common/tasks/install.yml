@@ -1,0 +1,33 @@
+- name: Finish what an interrupted run of dpkg began
+  when: __common_host.dpkg_interrupted or __common_host.unfinished_packages | length > 0
+  environment: {DEBIAN_FRONTEND: noninteractive}
+  ansible.builtin.shell:
+    cmd: >-
+      dpkg --force-confold --configure -a;
+      apt-get --yes --fix-broken --no-remove -o DPkg::Lock::Timeout=600 -o Dpkg::Options::=--force-confold install
+  changed_when: true
+  failed_when: false # the installation below fails with the better message
+
+- name: Prepare apt
+  ansible.builtin.import_tasks: apt_binding.yml
+
+- name: Install with apt {{ __common_missing | join(', ') }}
+  when: __common_apt
+  ansible.builtin.apt:
+    name: "{{ __common_missing }}"
+    update_cache: true
+    install_recommends: false
+    allow_downgrade: true
+    lock_timeout: 600 # a new machine is busy with its first unattended upgrade
+
+- name: Install with dnf {{ __common_missing | join(', ') }}
+  when: not __common_apt
+  ansible.builtin.dnf:
+    name: "{{ __common_missing | map('replace', '=', '-') }}"
+    install_weak_deps: false
+    allow_downgrade: true
+    allowerasing: "{{ __common_replace | default(false) }}"
+    lock_timeout: 600
+
+- name: Read the host again
+  gpu_runner.kit.host_facts:

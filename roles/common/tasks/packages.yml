@@ -1,0 +1,6 @@
+# Takes __common_packages: NAME or NAME=VERSION. The package manager is not started when nothing is missing.
+- name: Install packages
+  when: __common_missing | length > 0
+  vars:
+    __common_missing: "{{ __common_packages | gpu_runner.kit.missing_packages(__common_host.packages) }}"
+  ansible.builtin.include_tasks: "{{ 'would_install.yml' if ansible_check_mode else 'install.yml' }}"

@@ -1,0 +1,16 @@
+# What several roles need of one another's settings. Each works alone, so each setting may be unset.
+__common_host: "{{ ansible_facts['gpu_runner_host'] }}"
+__common_platform: "{{ __common_platforms[ansible_facts['gpu_runner_host'].platform] }}"
+__common_architecture: "{{ __common_architectures[ansible_facts['gpu_runner_host'].architecture] }}"
+__common_apt: "{{ __common_platform.package_manager == 'apt' }}"
+__common_baking: "{{ gpu_runner_bake | default(false) | bool }}"
+__common_prefix: /opt/gpu-runner
+__common_gpu_host: >-
+  {{ __common_host.gpus | length > 0 or nvidia_driver_pci_ids | default([]) | length > 0
+     or (__common_baking and nvidia_driver_enabled | default('auto') == 'auto') }}
+__common_proxy: "{{ host_base_proxy | default('') }}"
+__common_no_proxy: "{{ (['localhost', '127.0.0.1'] + host_base_no_proxy | default([])) | join(',') }}"
+__common_proxy_environment: >-
+  {{ dict(http_proxy=__common_proxy, https_proxy=__common_proxy, no_proxy=__common_no_proxy,
+          HTTP_PROXY=__common_proxy, HTTPS_PROXY=__common_proxy, NO_PROXY=__common_no_proxy)
+     if __common_proxy else {} }}

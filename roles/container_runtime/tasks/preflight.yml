@@ -1,0 +1,16 @@
+- name: Check the container settings
+  vars:
+    __container_runtime_problems:
+      - >-
+        {{ '' if container_runtime_toolkit_version | string is version('1.17.8', '>=') else
+           'Toolkit versions before 1.17.8 let a container take over the host. Raise container_runtime_toolkit_version.' }}
+      - >-
+        {{ '' if __container_runtime_source in __common_platform.docker else
+           'That source has no Docker for this system. Set container_runtime_source to auto.' }}
+      - >-
+        {{ '' if 'ecr-login' not in container_runtime_credential_helpers.values() or 'ecr_helper' in __common_platform else
+           'This system has no package for the ECR credential helper. Use container_runtime_registry_logins.' }}
+  ansible.builtin.assert:
+    quiet: true
+    that: __container_runtime_problems | select | length == 0
+    fail_msg: "{{ __container_runtime_problems | select | join(' ') }}"

@@ -1,0 +1,46 @@
+- name: Add the toolkit's repository
+  ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: repository}
+  vars:
+    __common_repository:
+      name: nvidia-container-toolkit
+      url: >-
+        {{ container_runtime_toolkit_repository_url }}/stable/{{ 'deb/' ~ __common_architecture.apt if __common_apt else 'rpm/$basearch' }}
+      key_url: "{{ container_runtime_toolkit_repository_url }}/gpgkey"
+      suite: /
+      signs_metadata: true
+
+- name: Pin the toolkit
+  when: __common_apt
+  ansible.builtin.copy:
+    dest: /etc/apt/preferences.d/00-gpu-runner-container-toolkit
+    content: |
+      # Managed by gpu-runner.
+      Package: {{ __container_runtime_toolkit_packages | join(' ') }}
+      Pin: version {{ container_runtime_toolkit_version }}-*
+      Pin-Priority: 1001
+    owner: root
+    group: root
+    mode: "0644"
+
+- name: Install the toolkit
+  ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: packages}
+  vars:
+    __common_packages: "{{ __container_runtime_toolkit_packages | map('regex_replace', '$', '=' ~ container_runtime_toolkit_version ~ '-*') }}"
+
+- name: Install the service that describes the GPUs to CDI
+  ansible.builtin.template:
+    src: gpu-runner-cdi.service.j2
+    dest: /etc/systemd/system/gpu-runner-cdi.service
+    owner: root
+    group: root
+    mode: "0644"
+  register: __container_runtime_cdi
+
+- name: Describe the GPUs to CDI, now and at each boot
+  gpu_runner.kit.apply:
+    name: cdi
+    files: [/etc/systemd/system/gpu-runner-cdi.service, /usr/bin/nvidia-ctk]
+    force: "{{ __container_runtime_cdi is changed }}"
+    commands: >-
+      {{ [['systemctl', 'enable', 'gpu-runner-cdi.service']]
+         + ([] if __common_baking or gpu_runner_reboot_needed | default('') else [['systemctl', 'restart', 'gpu-runner-cdi.service']]) }}

@@ -1,0 +1,27 @@
+- name: Keep the clock in step
+  when: host_base_time_sync and __host_base_time_package in __common_host.packages
+  ansible.builtin.systemd_service:
+    name: "{{ __common_platform.time_services[__host_base_time_package] }}"
+    enabled: true
+    state: "{{ omit if __common_host.container else 'started' }}"
+
+- name: Write the limits and the log cap
+  ansible.builtin.copy:
+    dest: "{{ item.key }}"
+    content: "# Managed by gpu-runner.\n{{ item.value | join('\n') }}\n"
+    owner: root
+    group: root
+    mode: "0644"
+  loop: "{{ __host_base_files | dict2items }}"
+  loop_control: {label: "{{ item.key }}"}
+  register: __host_base_written
+
+- name: Apply the limits and the log cap
+  gpu_runner.kit.apply:
+    name: system
+    files: "{{ __host_base_files | list }}"
+    force: "{{ __host_base_written is changed }}"
+    # A container's kernel belongs to another machine.
+    commands: >-
+      {{ [['systemctl', 'daemon-reload'], ['systemctl', 'restart', 'systemd-journald']]
+         + ([] if __common_host.container else [['sysctl', '--load', '/etc/sysctl.d/80-gpu-runner.conf']]) }}

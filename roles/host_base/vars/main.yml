@@ -1,0 +1,39 @@
+__host_base_urls: >-
+  {{ [host_base_proxy, host_base_pip_index_url, host_base_conda_channel] + host_base_package_mirrors.values() | list }}
+__host_base_problems:
+  - >-
+    {{ '' if __common_host.free_gib >= host_base_minimum_free_gib else
+       'Only %s GiB of disk is free, and %s are wanted. Enlarge it, or lower host_base_minimum_free_gib.'
+       | format(__common_host.free_gib, host_base_minimum_free_gib) }}
+  - >-
+    {{ '' if __common_host.cgroup_v2 else
+       'The host uses cgroup v1, and the GPU fence needs v2. Boot it with systemd.unified_cgroup_hierarchy=1.' }}
+  - >-
+    {{ '' if __host_base_urls | select('search', '://[^/]*@') | length == 0 else
+       'A proxy or mirror URL holds a password, which every user of the host could read. Admit the host by its address.' }}
+  - >-
+    {{ '' if (__host_base_urls + host_base_no_proxy + [host_base_scratch_dir]) | reject('match', __host_base_plain) | length == 0 else
+       'A proxy, mirror or scratch setting holds a space, a quote or one of $ # %. Remove it.' }}
+  - >-
+    {{ '' if host_base_scratch_dir is match('/[^/.][^/]*') and '..' not in host_base_scratch_dir else
+       'host_base_scratch_dir must be the absolute path of a folder of its own.' }}
+__host_base_plain: '[\w.:/@*+=,~?&\[\]-]*\Z'
+
+__host_base_ca_variables: [SSL_CERT_FILE, REQUESTS_CA_BUNDLE, PIP_CERT, CONDA_SSL_VERIFY, GPU_RUNNER_CA_BUNDLE]
+__host_base_environment: >-
+  {{ __common_proxy_environment
+     | combine(dict(__host_base_ca_variables | product([__common_platform.ca_bundle])) if host_base_ca_certificates else {})
+     | combine(dict(['PIP_INDEX_URL', 'UV_INDEX_URL'] | product([host_base_pip_index_url])) if host_base_pip_index_url else {})
+     | combine({'GPU_RUNNER_CONDA_CHANNEL': host_base_conda_channel} if host_base_conda_channel else {}) }}
+__host_base_environment_text: "{{ __host_base_environment.items() | map('join', '=') | join('\n') }}"
+
+__host_base_time_package: "{{ __common_platform.time_services | select('in', __common_host.packages) | first | default('chrony') }}"
+
+# NCCL and InfiniBand pin memory, and data loaders hold many files open.
+__host_base_files:
+  /etc/security/limits.d/80-gpu-runner.conf:
+    - "* - nofile {{ host_base_open_files }}"
+    - "* - memlock unlimited"
+  /etc/systemd/system.conf.d/80-gpu-runner.conf: ["[Manager]", "DefaultLimitMEMLOCK=infinity"]
+  /etc/systemd/journald.conf.d/80-gpu-runner.conf: ["[Journal]", "SystemMaxUse={{ host_base_journal_max_mib }}M"]
+  /etc/sysctl.d/80-gpu-runner.conf: "{{ host_base_sysctl.items() | map('join', ' = ') }}"

@@ -1,0 +1,41 @@
+- name: See whether the new options need a reboot
+  when: __nvidia_driver_applied is changed # noqa: no-handler
+  gpu_runner.kit.host_facts:
+
+- name: Reboot
+  when:
+    - nvidia_driver_reboot and __nvidia_driver_can_load
+    - __common_host | gpu_runner.kit.reboot_reason(__nvidia_driver_plan.version, __nvidia_driver_plan.flavour) | length > 0
+  block:
+    - name: Reboot into the new driver
+      ansible.builtin.reboot:
+        reboot_timeout: 1800 # a large GPU machine tests its memory for many minutes
+
+    - name: Read the host after the reboot
+      gpu_runner.kit.host_facts:
+
+- name: Note whether a reboot is needed
+  ansible.builtin.set_fact:
+    gpu_runner_reboot_needed: >- # noqa: var-naming[no-role-prefix]
+      {{ '' if __common_baking else
+         __common_host | gpu_runner.kit.reboot_reason(__nvidia_driver_plan.version, __nvidia_driver_plan.flavour) }}
+
+- name: Say that a reboot is needed
+  when: gpu_runner_reboot_needed | length > 0
+  ansible.builtin.debug:
+    msg: "reboot needed: {{ gpu_runner_reboot_needed }}"
+
+- name: Bring the driver up
+  when: __nvidia_driver_can_load and not gpu_runner_reboot_needed
+  block:
+    - name: Load the modules
+      gpu_runner.kit.apply:
+        name: nvidia-driver-load
+        creates: [/sys/module/nvidia, /sys/module/nvidia_uvm]
+        commands: ["{{ ['modprobe', '--all'] + __nvidia_driver_plan.load_at_boot }}"]
+
+    - name: Start the driver's services
+      ansible.builtin.systemd_service:
+        name: "{{ item }}"
+        state: started
+      loop: "{{ __nvidia_driver_services }}"

@@ -1,0 +1,44 @@
+- name: Keep unattended upgrades away from the driver
+  when: __common_apt
+  ansible.builtin.copy:
+    dest: /etc/apt/apt.conf.d/80gpu-runner-nvidia
+    content: |
+      // Managed by gpu-runner. Libraries that change under a loaded module break every job until a reboot.
+      Unattended-Upgrade::Package-Blacklist { "nvidia-"; "libnvidia-"; "cuda-"; "libcuda"; "firmware-nvidia-"; };
+    owner: root
+    group: root
+    mode: "0644"
+
+- name: Keep nouveau out, and set the module's options
+  ansible.builtin.template:
+    src: modprobe.conf.j2
+    dest: "{{ __nvidia_driver_options_file }}"
+    owner: root
+    group: root
+    mode: "0644"
+  register: __nvidia_driver_options
+
+- name: Rebuild the initial RAM disks with those options
+  gpu_runner.kit.apply:
+    name: nvidia-driver-options
+    files: ["{{ __nvidia_driver_options_file }}"]
+    force: "{{ __nvidia_driver_options is changed }}"
+    commands:
+      - "{{ ['sh', '-c', '! command -v $0 || exec $0 $@'] + __common_platform.initramfs_update }}"
+      - [sh, -c, "[ ! -d /sys/module/nvidia ] || touch /run/gpu-runner-reboot-needed"]
+  register: __nvidia_driver_applied
+
+- name: Load the modules at boot
+  ansible.builtin.copy:
+    dest: /etc/modules-load.d/gpu-runner-nvidia.conf
+    content: "{{ __nvidia_driver_plan.load_at_boot | join('\n') }}\n"
+    owner: root
+    group: root
+    mode: "0644"
+
+- name: Start the driver's services at boot
+  when: not ansible_check_mode or __nvidia_driver_plan.packages | reject('in', __common_host.packages) | length == 0
+  ansible.builtin.systemd_service:
+    name: "{{ item }}"
+    enabled: true
+  loop: "{{ __nvidia_driver_services }}"

@@ -1,0 +1,68 @@
+- name: Read the build log
+  gpu_runner.kit.host_facts:
+
+# Kept now, because removing the package removes its log.
+- name: Keep the cause
+  ansible.builtin.set_fact:
+    __nvidia_driver_cause: >-
+      {{ __common_host.build_errors | map('regex_replace', '^/var/lib/dkms/\S*/build/', '') | join(' | ') if __common_host.build_log
+         else ansible_failed_result.stderr | default('', true) or ansible_failed_result.msg | default('') }}
+    __nvidia_driver_did_not_compile: "{{ __common_host.build_log | length > 0 }}"
+    __nvidia_driver_changing: >-
+      {{ __nvidia_driver_plan.version != __nvidia_driver_plan.previous.version | default('')
+         or __nvidia_driver_plan.flavour != __nvidia_driver_plan.previous.flavour }}
+
+- name: Keep the build log
+  when: __nvidia_driver_did_not_compile
+  ansible.builtin.copy:
+    remote_src: true
+    src: "{{ __common_host.build_log }}"
+    dest: /var/log/gpu-runner-driver-build.log
+    owner: root
+    group: root
+    mode: "0644"
+
+- name: Undo the change
+  when: __nvidia_driver_changing and not ansible_check_mode
+  block:
+    # A package whose build failed stays half-configured, and would fail every later run of apt.
+    - name: Remove the module's package, and those that it left unfinished
+      when: __common_apt
+      environment: {DEBIAN_FRONTEND: noninteractive}
+      ansible.builtin.command:
+        argv: >-
+          {{ ['apt-get', 'purge', '--yes', '-o', 'DPkg::Lock::Timeout=600', __nvidia_driver_plan.packages[0]]
+             + __common_host.unfinished_packages | select('search', 'nvidia|cuda') | list }}
+      changed_when: true
+      failed_when: false
+
+    - name: Remove the pin
+      ansible.builtin.file:
+        path: "{{ __nvidia_driver_pin_file }}"
+        state: absent
+
+    - name: Read what is left
+      gpu_runner.kit.host_facts:
+
+    - name: Install the previous driver again
+      when: __nvidia_driver_plan.previous | length > 0
+      ansible.builtin.include_tasks: install_set.yml
+      vars:
+        __nvidia_driver_set: "{{ __nvidia_driver_plan.previous }}"
+        __nvidia_driver_replaced: "{{ __nvidia_driver_plan.version }}"
+
+- name: Report why the driver was not installed
+  ansible.builtin.fail:
+    msg: >-
+      The {{ __nvidia_driver_plan.flavour }} driver {{ __nvidia_driver_plan.version }}
+      {% if __nvidia_driver_did_not_compile %}
+      does not compile for kernel {{ __common_host.kernels | join(' and ') }}: {{ __nvidia_driver_cause }}
+      (the log is /var/log/gpu-runner-driver-build.log).
+      Set nvidia_driver_flavour to {{ 'proprietary' if __nvidia_driver_plan.flavour == 'open' else 'open' }},
+      or choose another nvidia_driver_version or nvidia_driver_source.
+      {% else %}
+      could not be installed: {{ __nvidia_driver_cause | trim }}
+      {% endif %}
+      {% if __nvidia_driver_changing and __nvidia_driver_plan.previous %}
+      Driver {{ __nvidia_driver_plan.previous.version }} is installed again.
+      {% endif %}

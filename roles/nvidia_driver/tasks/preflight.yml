@@ -1,0 +1,12 @@
+- name: Choose the driver
+  when: __nvidia_driver_wanted
+  ansible.builtin.set_fact:
+    __nvidia_driver_plan: >-
+      {{ __common_host | gpu_runner.kit.driver_plan(__common_platform, __common_driver_tables, __nvidia_driver_settings) }}
+
+- name: Check that the driver can work here
+  when: __nvidia_driver_wanted
+  ansible.builtin.assert:
+    quiet: true
+    that: __nvidia_driver_plan.problems | length == 0
+    fail_msg: "{{ __nvidia_driver_plan.problems | join(' ') }}"

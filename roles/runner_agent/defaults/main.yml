@@ -1,0 +1,2 @@
+runner_agent_keep_versions: 3
+runner_agent_self_test: true
