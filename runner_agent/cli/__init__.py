@@ -10,15 +10,26 @@ from types import FrameType
 import click
 
 from runner_agent import __version__
-from runner_agent.cli import gpus, jobs, wheel
+from runner_agent.cli import fleet, gpus, jobs, wheel
 from runner_agent.cli.options import debug_option
 from runner_agent.cli.printing import print_error
+from runner_agent.config.settings import adopt_host_environment
 from runner_agent.errors import InputError, explain
 from runner_agent.process import interrupt_signals
 
 
 @click.group(
-    commands=[jobs.run, jobs.execute, jobs.schema, gpus.gpus, wheel.wheel],
+    commands=[
+        jobs.run,
+        jobs.execute,
+        jobs.schema,
+        gpus.gpus,
+        wheel.wheel,
+        fleet.init,
+        fleet.provision,
+        fleet.decommission,
+        fleet.self_test,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, message="%(prog)s %(version)s")
@@ -37,6 +48,7 @@ def main() -> None:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Imports make many objects and no garbage. Collecting during them, and at exit, slows a short run.
     gc.set_threshold(100_000)
+    adopt_host_environment()
     for number in interrupt_signals():
         signal.signal(number, _exit_on_signal)
     try:

@@ -113,12 +113,25 @@ def test_jobs_go_on_when_the_reader_leaves(kit):
 
 
 @pytest.mark.parametrize(
-    "command", ["run", "exec", "gpus", "schema", "wheel build", "wheel repack", "wheel smoke"]
+    "command",
+    [
+        "run",
+        "exec",
+        "gpus",
+        "schema",
+        "wheel build",
+        "wheel repack",
+        "wheel smoke",
+        "init",
+        "provision",
+        "decommission",
+        "self-test",
+    ],
 )
 def test_help_has_an_example_and_every_option_is_in_the_manual(kit, command):
     done = kit(*command.split(), "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert f"Example: gpu-runner {command}" in done.stdout
-    assert not re.search(r"\| +(docker|requests|pynvml|yaml|rich|rattler)\n", done.stderr)
+    assert not re.search(r"\| +(ansible|docker|requests|pynvml|yaml|rich|rattler)\n", done.stderr)
     manual = "".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md"))
     assert [option for option in re.findall(r"--[a-z-]+", done.stdout) if option not in manual] == []
 

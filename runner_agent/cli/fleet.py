@@ -1,0 +1,125 @@
+"""`init`, `provision`, `decommission` and `self-test`."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from runner_agent.cli.options import PATH, debug_option, json_option, no_gpu_option
+from runner_agent.cli.printing import STDERR, print_json, print_line, print_table
+
+_FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
+_TARGET_OPTIONS = (
+    click.option(
+        "--inventory",
+        "-i",
+        "inventories",
+        metavar="INV",
+        multiple=True,
+        required=True,
+        help="Any Ansible inventory. Repeatable.",
+    ),
+    click.option("--limit", metavar="HOSTS", help="Only the hosts that match this Ansible pattern."),
+    click.option("--check", is_flag=True, help="Change nothing, and say what would change."),
+    click.option("--diff", is_flag=True, help="Show how files change."),
+    click.option("--vault-password-file", type=_FILE, help="For an inventory that uses Ansible Vault."),
+    click.option("--become-password-file", type=_FILE, help="For hosts where sudo asks for a password."),
+    click.option(
+        "--mitogen/--no-mitogen", default=True, help="Without Mitogen, runs are slower, and plain Ansible."
+    ),
+    json_option,
+    debug_option,
+)
+
+
+def _target_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_TARGET_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("file", type=PATH, default="inventory.yml")
+@debug_option
+def init(file: Path) -> None:
+    """Write a commented inventory, inventory.yml by default.
+
+    Example: gpu-runner init
+    """
+    from runner_agent.fleet.inventory import write_first_inventory
+
+    write_first_inventory(file)
+    print_line(f"wrote {file}; add your hosts to it, then run: gpu-runner provision -i {file}")
+
+
+@click.command()
+@click.option("--bake", is_flag=True, help="Prepare a machine image, with no identity or secret in it.")
+@_target_options
+def provision(bake: bool, json: bool, **target: Any) -> None:
+    """Turn bare machines into build-ready runner hosts.
+
+    Example: gpu-runner provision -i inventory.yml --check --diff
+    """
+    _run("site", {"gpu_runner_bake": True} if bake else {}, json, target)
+
+
+@click.command()
+@click.option("--purge", is_flag=True, help="Also delete the scratch space's contents and the host's state.")
+@_target_options
+def decommission(purge: bool, json: bool, **target: Any) -> None:
+    """Remove the kit's services, programs and credentials from hosts.
+
+    Example: gpu-runner decommission -i inventory.yml --limit g5-1
+    """
+    _run("decommission", {"gpu_runner_purge": True} if purge else {}, json, target)
+
+
+def _run(playbook: str, variables: dict[str, bool], json: bool, target: dict[str, Any]) -> None:
+    from runner_agent.fleet.playbooks import Target, run_playbook
+
+    def show(host: str, text: str) -> None:
+        for line in text.splitlines():
+            print_line(f"[{host}] {line}", STDERR)
+
+    outcomes, interrupted_by = run_playbook(playbook, Target(**target), variables, show)
+    statuses = {outcome.status for outcome in outcomes}
+    exit_code = 1 if "failed" in statuses else 3 if "unreachable" in statuses else 0
+    if json:
+        fields = ("host", "status", "cause", "changes", "seconds_by_role")
+        hosts = [{field: getattr(outcome, field) for field in fields} for outcome in outcomes]
+        print_json(
+            {"status": "failure" if exit_code else "success", "check": target["check"], "hosts": hosts}
+        )
+    print_line("")
+    print_table(
+        ["host", "status", "changes", "cause"],
+        [[o.host, o.status, str(len(o.changes)), o.cause] for o in outcomes],
+    )
+    if target["check"]:
+        print_line("\n--check: nothing was changed")
+    raise SystemExit(128 + interrupted_by if interrupted_by else exit_code)
+
+
+@click.command("self-test")
+@click.option(
+    "--expect-gpus", metavar="N", type=click.IntRange(0), default=0, help="Fail if there are fewer."
+)
+@no_gpu_option
+@json_option
+@debug_option
+def self_test(expect_gpus: int, no_gpu: bool, json: bool) -> None:
+    """Test that NVML answers, and that a container sees exactly its GPU.
+
+    Example: gpu-runner self-test --expect-gpus 8
+    """
+    from runner_agent.config.settings import load_settings
+    from runner_agent.jobs.self_test import self_test as run_checks
+
+    findings = run_checks(load_settings(), expect_gpus, no_gpu)
+    if json:
+        print_json({"findings": [asdict(finding) for finding in findings]})
+    for finding in findings:
+        print_line(f"{finding.status}: {finding}")
+    raise SystemExit(any(finding.status == "fail" for finding in findings))

@@ -1,0 +1,104 @@
+"""Running one of the collection's playbooks, with the settings that make it fast."""
+
+import importlib.util
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runner_agent.errors import InputError
+from runner_agent.files import temporary_folder
+from runner_agent.fleet.collection import link_collection
+from runner_agent.fleet.inventory import checked_hosts
+from runner_agent.fleet.outcomes import Outcome, Outcomes
+from runner_agent.process import call_with_signals
+
+_MOST_FORKS = 50
+
+
+class Target(NamedTuple):
+    inventories: Sequence[str]
+    limit: str | None = None
+    check: bool = False
+    diff: bool = False
+    vault_password_file: Path | None = None
+    become_password_file: Path | None = None
+    mitogen: bool = True
+
+
+def run_playbook(
+    name: str, target: Target, variables: Mapping[str, bool], show: Callable[[str, str], None]
+) -> tuple[list[Outcome], signal.Signals | None]:
+    """Each host's outcome, and the signal that cut the run short, if one did."""
+    with temporary_folder("ansible") as folder:
+        collection = link_collection(folder / "collections")
+        env = _environment(folder / "collections", target.mitogen)
+        options = [f"--inventory={source}" for source in target.inventories]
+        options += [f"--limit={target.limit}"] if target.limit else []
+        options += (
+            [f"--vault-password-file={target.vault_password_file}"] if target.vault_password_file else []
+        )
+        outcomes = Outcomes(checked_hosts(target.inventories, options, env, collection), show)
+
+        options += (
+            [f"--become-password-file={target.become_password_file}"] if target.become_password_file else []
+        )
+        options += (
+            ["--check"] * target.check + ["--diff"] * target.diff + ["--extra-vars", json.dumps(variables)]
+        )
+        env.setdefault("ANSIBLE_FORKS", str(min(len(outcomes.by_host), _MOST_FORKS)))
+        signals: list[signal.Signals] = []
+        argv = ["-m", "ansible", "playbook", f"gpu_runner.kit.{name}", *options]
+        call_with_signals(lambda: _run(argv, env, folder, outcomes, lambda: bool(signals)), signals.append)
+    if not outcomes.finished and not signals:
+        raise InputError("\n  ".join(["Ansible stopped:", *outcomes.complaints]), "correct what it names")
+    return list(outcomes.by_host.values()), next(iter(signals), None)
+
+
+def _run(
+    argv: list[str], env: dict[str, str], folder: Path, outcomes: Outcomes, cancelled: Callable[[], bool]
+) -> None:
+    from ansible_runner import Runner
+    from ansible_runner.config.command import CommandConfig
+
+    def take(event: dict[str, Any]) -> bool:
+        outcomes.take(event)
+        return False  # no event is written to disk
+
+    config = CommandConfig(
+        private_data_dir=str(folder),
+        host_cwd=os.getcwd(),
+        envvars=env,
+        fact_cache_type="memory",
+        # Nobody sees the terminal that Ansible gets, so a question there would wait for ever.
+        passwords={r"continue connecting \(.*\)\? *$": "no", r"passphrase for key .*: *$": ""},
+        quiet=True,
+        suppress_env_files=True,
+        settings={"suppress_output_file": True, "pexpect_timeout": 0.1},
+    )
+    config.prepare_run_command(sys.executable, cmdline_args=argv)
+    Runner(config, event_handler=take, cancel_callback=cancelled).run()
+
+
+def _environment(collections: Path, mitogen: bool) -> dict[str, str]:
+    """The caller's own ANSIBLE_ variables win."""
+    from ansible import constants
+
+    env = {
+        # ansible-runner would turn this off. The user's ansible.cfg decides, and by default it is on.
+        "ANSIBLE_HOST_KEY_CHECKING": str(constants.HOST_KEY_CHECKING),
+        "ANSIBLE_PIPELINING": "true",
+        "ANSIBLE_NOCOLOR": "true",
+        "ANSIBLE_PYTHON_INTERPRETER": "/usr/bin/python3",
+        "ANSIBLE_STRATEGY": "free",  # no host waits for a slower one
+    }
+    if mitogen and (spec := importlib.util.find_spec("ansible_mitogen")) and spec.origin:
+        # One Python stays alive on each host, in place of a new SSH session and a new Python for each task.
+        env["ANSIBLE_STRATEGY_PLUGINS"] = str(Path(spec.origin).parent / "plugins" / "strategy")
+        env["ANSIBLE_STRATEGY"] = "mitogen_free"
+    env |= os.environ
+    others = env.get("ANSIBLE_COLLECTIONS_PATH", "~/.ansible/collections:/usr/share/ansible/collections")
+    return env | {"ANSIBLE_COLLECTIONS_PATH": f"{collections}:{others}"}

@@ -1,0 +1,104 @@
+"""Whether this machine can run jobs: NVML answers, and a container sees exactly its GPU."""
+
+import io
+import json
+import os
+import re
+import shutil
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from runner_agent import process
+from runner_agent.config.settings import Settings
+from runner_agent.containers.engine import Engine, asking_docker, engine_address
+from runner_agent.environments.launcher import python_command
+from runner_agent.errors import KitError
+from runner_agent.files import temporary_folder
+from runner_agent.findings import Finding
+from runner_agent.gpu.nvml import NoDriver
+from runner_agent.gpu.status import gpu_statuses
+
+_PROGRAMS = ("sh", "chown", "mknod", "printenv", "readlink", "rm", "stat")
+_SYSTEM_LIBRARIES = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1", "libutil.so.1")
+
+
+def self_test(settings: Settings, expected_gpus: int, no_gpu: bool) -> list[Finding]:
+    if no_gpu:
+        return [_container(0)]
+    expected = f"NVML lists {expected_gpus} or more GPUs, all healthy"
+    try:
+        statuses = gpu_statuses(settings, lambda _: [])
+    except KitError as error:
+        if expected_gpus or not isinstance(error, NoDriver):
+            return [Finding("self-test.nvml", "fail", expected, error.cause, error.hint)]
+        statuses = []
+    sick = [f"{status.gpu}: {status.reason}" for status in statuses if status.state == "quarantined"]
+    if sick or len(statuses) < expected_gpus:
+        actual = "; ".join(sick) or f"NVML lists {len(statuses)} GPUs, and {expected_gpus} are expected"
+        return [Finding("self-test.nvml", "fail", expected, actual, "see gpu-runner gpus and dmesg")]
+    if not statuses:
+        return [_container(0)]
+    answers = Finding("self-test.nvml", "pass", expected, f"NVML lists {len(statuses)} GPUs")
+    if all(status.state != "free" for status in statuses):
+        busy = Finding(
+            "self-test.container",
+            "unknown",
+            "a container sees its GPU",
+            "every GPU is busy",
+            "try again later",
+        )
+        return [answers, busy]
+    return [answers, _container(1)]
+
+
+def _container(gpus: int) -> Finding:
+    expected = f"a container sees exactly {'its GPU' if gpus else 'no GPU'}, behind a kernel fence"
+    inside = 'echo "$GPU_RUNNER_GPUS"' + (" && gpu-runner gpus --json" if gpus else "")
+    try:
+        with _bare_image() as image, temporary_folder("self-test") as folder:
+            options = ["--gpus", str(gpus), "--image", image, "--require-isolation", "--timeout", "5"]
+            command = [
+                *python_command("runner_agent.cli", "main"),
+                "exec",
+                *options,
+                "--",
+                "sh",
+                "-c",
+                inside,
+            ]
+            env = {**os.environ, "GPU_RUNNER_NETWORK": "none"}
+            leased, _, listing = (
+                process.run(command, what="run a container", cwd=folder, env=env).decode().partition("\n")
+            )
+    except KitError as error:
+        return Finding("self-test.container", "fail", expected, error.message, error.hint)
+    seen = ",".join(str(gpu["uuid"]) for gpu in json.loads(listing)["gpus"]) if gpus else ""
+    if seen != leased:
+        actual = f"it leased {leased} and sees {seen or 'none'}"
+        return Finding(
+            "self-test.container", "fail", expected, actual, "check the container toolkit and its CDI file"
+        )
+    return Finding("self-test.container", "pass", expected, expected)
+
+
+@contextmanager
+def _bare_image() -> Iterator[str]:
+    """An image of this machine's own shell and C library, so that no registry is needed."""
+    programs = {f"/bin/{name}": path for name in _PROGRAMS if (path := shutil.which(name))}
+    listing = process.run(["ldd", *programs.values()], what="list the shell's libraries").decode()
+    libraries = set(re.findall(r"(/\S+) \(0x", listing))
+    libc_dir = next(Path(path).parent for path in libraries if "/libc.so" in path)
+    libraries |= {str(libc_dir / name) for name in _SYSTEM_LIBRARIES if (libc_dir / name).exists()}
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w", dereference=True) as tar:
+        for inside, path in (programs | {path: path for path in libraries}).items():
+            tar.add(path, inside)
+    engine, name = Engine(engine_address()), f"gpu-runner-self-test-{os.urandom(4).hex()}"
+    with asking_docker("import the test image"):
+        engine.api.import_image_from_data(archive.getvalue(), repository=name)
+    try:
+        yield name
+    finally:
+        with asking_docker("remove the test image"):
+            engine.api.remove_image(name, force=True)

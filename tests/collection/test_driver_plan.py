@@ -1,0 +1,99 @@
+import pytest
+import yaml
+
+from runner_agent.collection.plugins.filter import driver
+from runner_agent.collection.plugins.filter.packages import missing_packages
+from tests.support.kit import REPOSITORY
+
+TABLES = {}
+for name in ("gpus", "platforms"):
+    TABLES |= yaml.safe_load((REPOSITORY / f"roles/common/vars/main/{name}.yml").read_text())
+PLATFORMS = TABLES["__common_platforms"]
+DEFAULTS = yaml.safe_load((REPOSITORY / "roles/nvidia_driver/defaults/main.yml").read_text())
+HOST = {"platform": "debian-12", "packages": {}, "kernels": {"6.1.0-9-amd64": []}}
+HOST |= dict.fromkeys(("ec2", "nvswitch", "run_file_install", "secure_boot"), False)
+V100, A10G, H100, B200, G7, FUTURE = "1db5", "2237", "2330", "2901", "2c3a", "4fff"
+
+
+def plan(*ids, host=None, subsystem="0000", **settings):
+    host = HOST | {"gpus": [{"id": pci_id, "subsystem": subsystem} for pci_id in ids]} | (host or {})
+    settings = {key.removeprefix("nvidia_driver_"): value for key, value in DEFAULTS.items()} | settings
+    return driver.driver_plan(host, PLATFORMS[host["platform"]], TABLES["__common_driver_tables"], settings)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "expected"),
+    [
+        (plan(H100), {"flavour": "open", "version": "580.178.04", "fabric_manager": False, "gsp_off": False}),
+        (plan(H100, V100), {"flavour": "proprietary", "branch": 580}),
+        (plan(A10G), {"flavour": "open"}),
+        (plan(A10G, host={"ec2": True}), {"flavour": "proprietary", "gsp_off": True}),
+        (plan(A10G, host={"ec2": True}, branch=615), {"flavour": "open", "gsp_off": False}),
+        (plan(G7), {"flavour": "open", "branch": 595}),
+        (plan(FUTURE), {"flavour": "open"}),
+        (plan(B200, B200), {"tools": ["nvlsm", "infiniband-diags"], "fabric_manager": True}),
+        (plan(H100, source="distribution"), {"flavour": "proprietary", "branch": 535, "version": ""}),
+        (
+            plan(H100, host={"nvswitch": True}, version="570.26"),
+            {"packages": ["nvidia-kernel-open-dkms", "nvidia-driver-cuda", "nvidia-fabricmanager-570"]},
+        ),
+        (
+            plan(H100, host={"platform": "ubuntu-24.04"}, source="distribution"),
+            {"packages": ["nvidia-headless-580-server-open", "nvidia-utils-580-server"]},
+        ),
+        (
+            plan(H100, host={"packages": {"nvidia-kernel-dkms": "595.1-1", "nvidia-driver-cuda": "595.1-1"}}),
+            {"flavour": "proprietary", "version": "595.1"},
+        ),
+    ],
+)
+def test_the_driver_follows_the_gpus_and_what_is_installed(chosen, expected):
+    assert chosen["problems"] == []
+    assert {key: chosen[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("chosen", "cause"),
+    [
+        (plan(V100, flavour="open"), "needs the proprietary module"),
+        (plan(V100, branch=595), "ends at branch 580"),
+        (plan(V100, B200), "needs the open module"),
+        (plan(B200, source="distribution"), "needs branch 570"),
+        (plan(H100, branch=615, flavour="proprietary"), "only the open module"),
+        (plan(H100, gsp="disabled"), "cannot run without GSP"),
+        (plan(H100, branch=777), "No version is known"),
+        (plan(H100, branch=595, version="580.1"), "Set only one"),
+        (plan("102d"), "legacy driver"),
+        (plan("27b8", subsystem="1733"), "GRID"),
+        (plan(H100, host={"secure_boot": True}), "Secure Boot"),
+        (plan(H100, host={"nvswitch": True}, source="distribution"), "no fabric manager"),
+        (plan(H100, host={"platform": "rocky-9"}, source="distribution"), "no driver of its own"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_reason(chosen, cause):
+    assert cause in " ".join(chosen["problems"])
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_every_platform_has_a_plan_for_both_flavours(platform):
+    plans = [
+        plan(H100, host={"platform": platform, "nvswitch": True}, flavour=f) for f in ("open", "proprietary")
+    ]
+    assert plans[0]["problems"] == plans[1]["problems"] == []
+    assert plans[0]["packages"][0] != plans[1]["packages"][0]
+
+
+def test_headers_cover_these_kernels_and_later_ones():
+    images = ("linux-image-aws", "linux-image-6.8.0-1-aws", "linux-image-unsigned-6.8.0-1-aws")
+    ubuntu = {"kernels": ["6.8.0-1-aws"], "packages": images}
+    assert driver.kernel_headers(ubuntu, PLATFORMS["ubuntu-24.04"]) == [
+        "linux-headers-6.8.0-1-aws",
+        "linux-headers-aws",
+    ]
+    amazon = {"kernels": ["6.12.4-1.amzn2023.x86_64"], "packages": ["kernel6.12"]}
+    assert driver.kernel_headers(amazon, PLATFORMS["amzn-2023"])[0] == "kernel6.12-devel=6.12.4-1.amzn2023"
+
+
+def test_a_package_at_another_version_is_missing():
+    installed = {"a": "5:1.2-1", "b": "1.3-1"}
+    assert missing_packages(["a=1.2-*", "b=1.2-*", "b", "c", "c"], installed) == ["b=1.2-*", "c"]

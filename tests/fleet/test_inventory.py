@@ -1,0 +1,77 @@
+import json
+import re
+import socket
+
+import pytest
+
+from runner_agent.fleet.collection import link_collection
+from runner_agent.fleet.inventory import checked_hosts
+
+
+def inventory(*lines):
+    return "all:\n  hosts:\n    a.invalid:\n" + "".join(f"      {line}\n" for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            inventory("mine: 1", "nvidia_driver_flavor: open"),
+            'inventory.yml:5: unknown variable "nvidia_driver_flavor"\n'
+            'hint: did you mean "nvidia_driver_flavour"',
+        ),
+        (inventory("nvida_driver_reboot: true"), 'did you mean "nvidia_driver_reboot"'),
+        (inventory("nvidia_driver_flavour: opne"), 'did you mean "open"'),
+        (inventory("container_runtime_toolkit_version: 1.20"), "put it in quotes"),
+        (inventory("container_runtime_users: ci"), "must be a list"),
+        (
+            inventory("container_runtime_registry_logins: [{password: tiger}]"),
+            "registry, username and password",
+        ),
+        ("all: [", "cannot read the inventory"),
+        ("gpu_runners: {hosts: }\nothers: {hosts: {a.invalid: }}", "selects no host"),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_faults_are_found_before_any_host_is_touched(kit, text, message):
+    kit.write(text, "inventory.yml")
+    printed = kit("provision", "-i", "inventory.yml", status=2).stderr
+    assert message in printed
+    assert "tiger" not in printed
+
+
+@pytest.fixture
+def hosts_of(kit, tmp_path):
+    collection = link_collection(tmp_path / "collections")
+    return lambda path: checked_hosts([str(path)], [f"--inventory={path}"], kit.env, collection)
+
+
+def test_init_writes_examples_that_pass_and_overwrites_nothing(kit, hosts_of):
+    kit("init")
+    assert "was left alone" in kit("init", status=2).stderr
+    path = kit.project / "inventory.yml"
+    path.write_text(re.sub(r"(?m)^    # ( *[a-z][\w-]+:)", r"    \1", path.read_text()))
+    assert hosts_of(path) == ["g5-1", "box-1"]
+
+
+def test_a_dynamic_inventory_and_one_saved_on_windows_work(kit, hosts_of):
+    listing = {
+        "gpu_runners": {"hosts": ["a"], "vars": {"nvidia_driver_branch": "{{ mine }}"}},
+        "web": ["b"],
+        "_meta": {"hostvars": {}},
+    }
+    script = kit.write(f"#!/bin/sh\necho '{json.dumps(listing)}'\n", "dynamic")
+    script.chmod(0o755)
+    assert hosts_of(script) == ["a"]
+    saved = kit.project / "windows.yml"
+    saved.write_bytes(inventory("nvidia_driver_reboot: yes").replace("\n", "\r\n").encode("utf-8-sig"))
+    assert hosts_of(saved) == ["a.invalid"]
+
+
+def test_a_host_that_cannot_be_reached_is_named_with_its_cause(kit):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        kit.write(f"gone ansible_host=127.0.0.1 ansible_port={not_listening.getsockname()[1]}", "hosts.ini")
+        assert re.search(
+            r"gone +unreachable +0 .*refused", kit("provision", "-i", "hosts.ini", status=3).stdout
+        )
