@@ -1,12 +1,14 @@
 """Stand-in GPUs: the library in nvml.c, and the file that it reads."""
 
+import json
 import subprocess
 from pathlib import Path
 
 
-def build_library(folder, old_driver=False):
+def build_library(folder, old_driver=False, built_in=None):
     folder.mkdir(parents=True, exist_ok=True)
     flags = ["-DOLD_DRIVER"] if old_driver else []
+    flags += [f"-DBUILT_IN={json.dumps(built_in)}", "-Wl,-soname,libnvidia-ml.so.1"] if built_in else []
     source, library = Path(__file__).with_name("nvml.c"), folder / "libnvidia-ml.so.1"
     subprocess.run(["cc", "-shared", "-fPIC", "-O1", *flags, source, "-o", library], check=True)
     return folder

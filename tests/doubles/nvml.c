@@ -2,12 +2,20 @@
 //
 // Every call rereads the file named by STAND_IN_NVML: one line of key=value words for each GPU, and
 // optionally a first line "init=CODE". Built with -DOLD_DRIVER, it lacks the newer symbols.
+// Built with -DBUILT_IN=TEXT it reads that instead, and shows only the GPUs whose device nodes exist.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { OK = 0, INVALID = 2, NOT_SUPPORTED = 3, TOO_SMALL = 7, NOT_LOADED = 9, MIB = 1 << 20 };
+#ifdef BUILT_IN
+#define OPEN_STATE() fmemopen(BUILT_IN, strlen(BUILT_IN), "r")
+#else
+#define OPEN_STATE() (getenv("STAND_IN_NVML") ? fopen(getenv("STAND_IN_NVML"), "re") : NULL)
+#endif
+
+enum { OK = 0, INVALID = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, TOO_SMALL = 7, NOT_LOADED = 9, MIB = 1 << 20 };
 typedef unsigned long long u64;
 typedef struct { char text[1024]; } Line;
 typedef struct { unsigned pid; u64 memory; unsigned instance, compute_instance; } Process;
@@ -15,8 +23,7 @@ typedef struct { unsigned id, scope; long long time, latency; unsigned type, sta
 
 // A handle is the GPU's index plus one. Zero asks for the "init" line.
 static int read_line(void *handle, Line *line) {
-    const char *path = getenv("STAND_IN_NVML");
-    FILE *file = path ? fopen(path, "re") : NULL;
+    FILE *file = OPEN_STATE();
     intptr_t seen = 0;
     int found = 0;
     line->text[0] = ' ';
@@ -59,7 +66,9 @@ static int list_processes(void *handle, const char *key, unsigned *count, Proces
 
 int nvmlInitWithFlags(unsigned flags) {
     Line line;
-    if (!getenv("STAND_IN_NVML")) return NOT_LOADED;
+    FILE *file = OPEN_STATE();
+    if (!file) return NOT_LOADED;
+    fclose(file);
     return read_line(0, &line) ? number(&line, "init", 0) : OK;
 }
 int nvmlShutdown(void) { return OK; }
@@ -73,7 +82,13 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **out) {
     Line gpu;
     *out = (void *)(intptr_t)(index + 1);
-    return read_line(*out, &gpu) ? number(&gpu, "handle_error", 0) : INVALID;
+    if (!read_line(*out, &gpu)) return INVALID;
+#ifdef BUILT_IN
+    char node[32];
+    snprintf(node, sizeof node, "/dev/nvidia%llu", number(&gpu, "minor", 0));
+    if (access(node, F_OK) && !word(&gpu, "leaks")) return NO_PERMISSION;
+#endif
+    return number(&gpu, "handle_error", 0);
 }
 int nvmlDeviceGetUUID(void *handle, char *out, unsigned size) { GPU(); return copy_word(&gpu, "uuid", out, size); }
 int nvmlDeviceGetName(void *handle, char *out, unsigned size) { GPU(); return copy_word(&gpu, "name", out, size); }

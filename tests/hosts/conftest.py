@@ -3,32 +3,8 @@ import subprocess
 import pytest
 
 from tests.doubles.gpus import StandInGpus
+from tests.support.hosts import boot
 from tests.support.images import docker
-from tests.support.kit import wait_for
-
-# The host shares this machine's kernel, so nothing that would set it up may start.
-MASKED = "systemd-sysctl systemd-binfmt systemd-modules-load systemd-udevd getty.target console-getty"
-BOOT = (
-    f"systemctl mask {MASKED} && umount -R /sys/fs/cgroup && mount -t cgroup2 none /sys/fs/cgroup"
-    " && exec /sbin/init"
-)
-OPTIONS = [
-    *(
-        "--detach",
-        "--tty",
-        "--cgroupns=private",
-        "--network=none",
-        "--cap-add=SYS_ADMIN",
-        "--cap-add=NET_ADMIN",
-    ),
-    *(
-        "--security-opt=seccomp=unconfined",
-        "--security-opt=apparmor=unconfined",
-        "--device-cgroup-rule=c 195:* rwm",
-    ),
-    *("--tmpfs=/run", "--tmpfs=/run/lock", "--env=container=docker"),
-    *("--env=LD_LIBRARY_PATH=/opt/nvml", "--env=STAND_IN_NVML=/opt/gpus/gpus.txt"),
-]
 
 
 class Host:
@@ -51,10 +27,10 @@ def host(image, agent_folder, nvml_library, tmp_path):
     gpus = StandInGpus(tmp_path / "gpus.txt", nvml_library, 2)
     mounts = {agent_folder: "/opt/agent", nvml_library: "/opt/nvml", tmp_path: "/opt/gpus"}
     volumes = [f"--volume={source}:{target}:ro" for source, target in mounts.items()]
-    container = docker("run", *OPTIONS, *volumes, image, "sh", "-c", BOOT)
+    variables = ["--env=LD_LIBRARY_PATH=/opt/nvml", "--env=STAND_IN_NVML=/opt/gpus/gpus.txt"]
+    container = boot(image, "--network=none", *volumes, *variables)
     try:
         host = Host(container, gpus)
-        wait_for(lambda: host("systemctl is-system-running", status=None).strip() in ("running", "degraded"))
         host("""
             set -e
             ln -s /opt/agent/gpu-runner /usr/local/bin

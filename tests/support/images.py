@@ -8,7 +8,13 @@ from pathlib import Path
 
 from tests.support.kit import CACHE
 
-RECIPE = ["--variant=minbase", "--include=systemd,systemd-sysv,dbus,git,procps,ca-certificates", "bookworm"]
+_SYSTEM = "systemd,systemd-sysv,dbus,ca-certificates,procps"
+_SERVER = f"{_SYSTEM},python3,sudo,openssh-server"
+PACKAGES = {
+    "jobs": f"{_SYSTEM},git",
+    "server": _SERVER,
+    "server with a kernel": f"{_SERVER},udev,initramfs-tools,linux-image-cloud-amd64",
+}
 
 
 def docker(*arguments, check=True):
@@ -17,15 +23,16 @@ def docker(*arguments, check=True):
     return done.stdout.strip()
 
 
-def debian_image():
-    tag = "gpu-runner-test:" + hashlib.sha256(" ".join(RECIPE).encode()).hexdigest()[:12]
+def debian_image(kind="jobs", suite="bookworm"):
+    recipe = ["--variant=minbase", f"--include={PACKAGES[kind]}", suite]
+    tag = "gpu-runner-test:" + hashlib.sha256(" ".join(recipe).encode()).hexdigest()[:12]
     CACHE.mkdir(parents=True, exist_ok=True)
-    with open(CACHE / "image.lock", "w") as lock:
+    with open(CACHE / f"{tag}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not docker("images", "--quiet", tag):
             with tempfile.TemporaryDirectory() as folder:
                 archive = Path(folder, "root.tar")
-                subprocess.run(["mmdebstrap", "--quiet", *RECIPE, archive], check=True)
+                subprocess.run(["mmdebstrap", "--quiet", *recipe, archive], check=True)
                 docker("import", archive, tag)
     return tag
 

@@ -1,0 +1,89 @@
+"""The speed of `provision`, against the same playbook under Ansible's default settings.
+
+Usage: .venv/bin/python -m benchmarks.provision
+Hosts are the Debian 12 containers of the tests, reached over SSH, so it needs what `scripts/test hosts` does.
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from runner_agent.fleet.collection import link_collection
+from tests.support import hosts
+from tests.support.fleet import Fleet
+from tests.support.images import debian_image, docker
+
+ROUNDS = 2
+MANY = 10
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def unchanged(fleet: Fleet) -> None:
+    fleet.provision()
+    if changes := [host["changes"] for host in fleet.hosts if host["changes"]]:
+        sys.exit(f"this run should have changed nothing: {changes}")
+
+
+def plain_ansible(fleet: Fleet) -> None:
+    env = fleet.env | {"ANSIBLE_COLLECTIONS_PATH": str(link_collection(fleet.folder).parents[2])}
+    command = [
+        sys.executable,
+        "-m",
+        "ansible",
+        "playbook",
+        "-i",
+        fleet.folder / "hosts.json",
+        "gpu_runner.kit.site",
+    ]
+    if (
+        b"changed=0"
+        not in subprocess.run(
+            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True
+        ).stdout
+    ):
+        sys.exit("this run of ansible-playbook should have changed nothing")
+
+
+def measure(folder: Path) -> None:
+    (container,) = hosts.create(folder, debian_image("server"))
+    fleet = Fleet(folder)
+    print(f"first run: {seconds(fleet.provision):.0f} s")
+    for role, spent in fleet.hosts[0]["seconds_by_role"].items():
+        print(f"  {role}: {spent:.0f} s")
+
+    turns = [
+        (seconds(partial(unchanged, fleet)), seconds(partial(plain_ansible, fleet))) for _ in range(ROUNDS)
+    ]
+    ours, theirs = map(statistics.median, zip(*turns, strict=True))
+    print(
+        f"no change: {ours:.1f} s, against {theirs:.1f} s; {theirs / ours:.1f} times faster (target: 3)",
+        flush=True,
+    )
+
+    converged = docker("commit", container)
+    try:
+        hosts.destroy(folder)
+        hosts.create(folder, converged, [f"host-{number}" for number in range(MANY)])
+        many = seconds(partial(unchanged, fleet))
+        print(f"no change on {MANY} hosts: {many:.1f} s, {many / ours:.1f} times one host's")
+    finally:
+        hosts.destroy(folder)
+        docker("rmi", converged)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            measure(Path(scratch))
+        finally:
+            hosts.destroy(Path(scratch))

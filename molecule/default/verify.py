@@ -1,0 +1,121 @@
+import base64
+import json
+import shlex
+import time
+
+import pytest
+
+from tests.doubles.gpus import build_library, uuid
+from tests.support.hosts import OWN_DAEMON_SETTINGS
+from tests.support.images import docker
+from tests.support.kit import REPOSITORY
+
+DAEMON_JSON = "/etc/docker/daemon.json"
+
+
+def as_admin(machine, script):
+    return machine.check_output(f"su --login admin --command {shlex.quote(script)}")
+
+
+def test_provision_finds_nothing_to_change(fleet):
+    assert fleet.provision()["changes"] == fleet.provision("--check")["changes"] == []
+
+
+def test_docker_runs_with_the_hosts_own_settings_and_ours(machine):
+    settings = json.loads(machine.file(DAEMON_JSON).content_string)
+    assert OWN_DAEMON_SETTINGS.items() <= settings.items()
+    assert settings["log-opts"]["max-size"] == "50m"
+    info = as_admin(machine, "docker info")
+    assert "Live Restore Enabled: true" in info
+    assert "http://127.0.0.1:5000" in info
+
+
+def test_logins_are_whole_and_private(machine):
+    for home, user in (("/root", "root"), ("/home/admin", "admin")):
+        config = machine.file(f"{home}/.docker/config.json")
+        assert (config.user, config.mode) == (user, 0o600)
+        assert (
+            base64.b64decode(json.loads(config.content_string)["auths"]["127.0.0.1:5000"]["auth"])
+            == b"ci:tiger '$lily\""
+        )
+    assert "tiger" not in machine.check_output("journalctl --no-pager")
+
+
+def test_the_base_is_set_and_no_driver_is_installed(machine):
+    assert machine.service("chrony").is_enabled
+    assert machine.service("gpu-runner-scratch").is_enabled
+    assert as_admin(machine, "ulimit -n; echo $SSL_CERT_FILE").endswith("/ca-certificates.crt")
+    assert not machine.package("dkms").is_installed
+
+
+def test_a_job_has_the_tools_and_conda_activates(machine):
+    script = (
+        "patchelf --version; uv --version; ccache --version; zip -v; conda activate base; echo $CONDA_PREFIX"
+    )
+    job = f"jobs: {{a: {{script: '{script}; conda config --show channels default_channels'}}}}"
+    output = as_admin(
+        machine, f"mkdir -p job; cd job; echo {shlex.quote(job)} >gpu-runner.yml; gpu-runner run"
+    )
+    assert all(part in output for part in ("patchelf 0.17.2", "[a] /opt/gpu-runner/conda\n", "- conda-forge"))
+    assert "anaconda.com" not in output
+
+
+def test_the_example_release_passes_as_an_ordinary_user(machine, container):
+    docker("cp", REPOSITORY / "examples/cuda-release", f"{container}:/srv/")
+    assert "py3-none-manylinux" in as_admin(
+        machine, "gpu-runner run /srv/cuda-release/gpu-runner.yml --no-gpu"
+    )
+
+
+@pytest.mark.parametrize(("second_gpu", "status"), [("", "pass"), ("leaks=1", "fail")])
+def test_the_self_test_sees_whether_a_container_has_exactly_its_gpu(
+    machine, container, tmp_path, second_gpu, status
+):
+    gpus = f"uuid={uuid(0)} name=A minor=0\nuuid={uuid(1)} name=A minor=1 {second_gpu}\n"
+    docker("cp", f"{build_library(tmp_path, built_in=gpus)}/.", f"{container}:/opt/nvml")
+    machine.check_output("mknod /dev/nvidia0 c 195 0; mknod /dev/nvidia1 c 195 1")
+    tested = machine.run("LD_LIBRARY_PATH=/opt/nvml gpu-runner self-test --expect-gpus 2 --json")
+    machine.check_output("rm /dev/nvidia0 /dev/nvidia1")
+    assert [finding["status"] for finding in json.loads(tested.stdout)["findings"]] == ["pass", status], (
+        tested.stderr
+    )
+    assert machine.run("gpu-runner self-test --expect-gpus 1").rc == 1
+    assert machine.check_output("docker images --quiet") == ""
+
+
+def test_a_preflight_stops_before_any_change(fleet):
+    outcome = fleet.provision(status=1, host_base_journal_max_mib=7, build_tools_patchelf_version="0.18.0")
+    assert (outcome["status"], outcome["changes"]) == ("failed", [])
+    assert "patchelf 0.18.0 will not do" in outcome["cause"]
+
+
+def test_settings_that_docker_refuses_leave_it_running_on_the_old_ones(fleet, machine):
+    before = machine.file(DAEMON_JSON).content_string
+    assert "no-such" in fleet.provision(status=1, container_runtime_daemon_settings={"no-such": 1})["cause"]
+    assert machine.file(DAEMON_JSON).content_string == before
+    assert machine.service("docker").is_running
+
+
+def test_a_restart_that_a_killed_run_owed_is_made_by_the_next(fleet, machine):
+    settings = {"container_runtime_daemon_settings": {"labels": ["pool=a"]}}
+    agent = fleet.start("provision", **settings)
+    assert any("Merge the settings" in line for line in agent.stderr)
+    agent.kill()
+    agent.communicate()
+    time.sleep(1)
+    fleet.provision(**settings)
+    assert "pool=a" in machine.check_output("docker info")
+
+
+def test_decommission_keeps_data_unless_told(fleet, machine):
+    data = machine.file("/var/lib/gpu-runner-scratch/results")
+    machine.check_output(f"touch {data.path}")
+    assert fleet.run("decommission")["status"] == "changed"
+    assert machine.check_output(
+        "ls /usr/local/bin /opt; systemctl list-unit-files 'gpu-runner*' --no-legend || true"
+    ).split() == ["/opt:", "nvml", "/usr/local/bin:"]
+    assert 'auth"' not in machine.file("/home/admin/.docker/config.json").content_string
+    assert data.exists
+    assert fleet.run("decommission")["status"] == "unchanged"
+    fleet.run("decommission", "--purge")
+    assert not data.exists

@@ -1,0 +1,52 @@
+"""Several hosts at once, and what `provision` does about each one's troubles."""
+
+import json
+
+import pytest
+
+from tests.support import hosts
+from tests.support.fleet import Fleet
+from tests.support.images import debian_image, docker
+
+pytestmark = pytest.mark.hosts
+
+
+@pytest.fixture
+def three(tmp_path):
+    try:
+        yield hosts.create(tmp_path, debian_image("server"), ["unsupported", "stranger", "good"])
+    finally:
+        hosts.destroy(tmp_path)
+
+
+@pytest.mark.parametrize("mitogen", ["--mitogen", "--no-mitogen"])
+def test_bad_hosts_do_not_stop_a_good_one_and_a_dry_run_changes_nothing(three, tmp_path, mitogen):
+    docker("exec", three[0], "sed", "-i", "s/^ID=.*/ID=gentoo/", "/usr/lib/os-release")
+    inventory = json.loads((tmp_path / "hosts.json").read_text())
+    for name in ("ansible_host_key_checking", "ansible_ssh_host_key_checking"):
+        del inventory["gpu_runners"]["hosts"]["stranger"][name]
+    (tmp_path / "hosts.json").write_text(json.dumps(inventory))
+    listing = (
+        "exec",
+        three[2],
+        "find",
+        "/etc",
+        "/opt",
+        "/usr",
+        "/var/lib",
+        "-xdev",
+        "-type",
+        "f",
+        "-printf",
+        "%p %T@\n",
+    )
+    before = docker(*listing)
+
+    fleet = Fleet(tmp_path)
+    fleet.provision("--check", "--diff", mitogen, status=1, host_base_proxy="http://127.0.0.1:3128")
+    unsupported, stranger, good = fleet.hosts
+    assert (unsupported["status"], stranger["status"], good["status"]) == ("failed", "unreachable", "changed")
+    assert "gentoo-12 on " in unsupported["cause"]
+    assert "accept the host's key" in stranger["cause"]
+    assert '[good] +Acquire::https::Proxy "http://127.0.0.1:3128";' in fleet.printed
+    assert docker(*listing) == before

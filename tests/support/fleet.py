@@ -1,0 +1,37 @@
+"""Driving `provision` and `decommission` against test hosts."""
+
+import json
+import os
+import subprocess
+
+from tests.support.kit import CACHE, GPU_RUNNER
+
+
+class Fleet:
+    def __init__(self, folder, *more_inventories):
+        self.folder = folder
+        self.inventories = [folder / "hosts.json", *more_inventories, folder / "overrides.json"]
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("ANSIBLE_")}
+        self.env["GPU_RUNNER_CACHE_DIR"] = str(CACHE)
+
+    def start(self, command, *options, **variables):
+        self.inventories[-1].write_text(json.dumps({"gpu_runners": {"vars": variables}}))
+        argv = [
+            GPU_RUNNER,
+            command,
+            "--json",
+            *(f"--inventory={path}" for path in self.inventories),
+            *options,
+        ]
+        return subprocess.Popen(argv, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    def run(self, command, *options, status=0, **variables):
+        """The outcome for the first host. `hosts` has all, and `printed` what a person would have seen."""
+        agent = self.start(command, *options, **variables)
+        stdout, self.printed = agent.communicate()
+        assert agent.returncode == status, self.printed
+        self.hosts = json.loads(stdout)["hosts"]
+        return self.hosts[0]
+
+    def provision(self, *options, **keywords):
+        return self.run("provision", *options, **keywords)
