@@ -10,7 +10,7 @@ from types import FrameType
 import click
 
 from runner_agent import __version__
-from runner_agent.cli import fleet, gpus, jobs, wheel
+from runner_agent.cli import fleet, gpus, image, jobs, wheel
 from runner_agent.cli.options import debug_option
 from runner_agent.cli.printing import print_error
 from runner_agent.config.settings import adopt_host_environment
@@ -25,6 +25,7 @@ from runner_agent.process import interrupt_signals
         jobs.schema,
         gpus.gpus,
         wheel.wheel,
+        image.image,
         fleet.init,
         fleet.provision,
         fleet.decommission,

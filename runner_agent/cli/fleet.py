@@ -1,14 +1,13 @@
 """`init`, `provision`, `decommission` and `self-test`."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
 from runner_agent.cli.options import PATH, debug_option, json_option, no_gpu_option
-from runner_agent.cli.printing import STDERR, print_json, print_line, print_table
+from runner_agent.cli.printing import STDERR, print_findings, print_json, print_line, print_table
 
 _FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
 _TARGET_OPTIONS = (
@@ -117,9 +116,4 @@ def self_test(expect_gpus: int, no_gpu: bool, json: bool) -> None:
     from runner_agent.config.settings import load_settings
     from runner_agent.jobs.self_test import self_test as run_checks
 
-    findings = run_checks(load_settings(), expect_gpus, no_gpu)
-    if json:
-        print_json({"findings": [asdict(finding) for finding in findings]})
-    for finding in findings:
-        print_line(f"{finding.status}: {finding}")
-    raise SystemExit(any(finding.status == "fail" for finding in findings))
+    raise SystemExit(print_findings(run_checks(load_settings(), expect_gpus, no_gpu), json))

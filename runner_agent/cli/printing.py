@@ -5,10 +5,13 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runner_agent.errors import KitError
 from runner_agent.files import write_all
+
+if TYPE_CHECKING:
+    from runner_agent.findings import Finding
 
 STDOUT, STDERR = 1, 2
 JSON_SCHEMA = 1
@@ -62,6 +65,15 @@ def print_error(error: KitError) -> None:
     print_line(f"error: {error.message}" + (f"\nhint: {error.hint}" if error.hint else ""), STDERR)
     if _json_expected and not _json_printed:
         print_json({"status": "error", "error": {"message": error.message, "hint": error.hint}})
+
+
+def print_findings(findings: Sequence["Finding"], as_json: bool) -> int:
+    """Returns the exit status."""
+    if as_json:
+        print_json({"findings": [vars(finding) for finding in findings]})
+    for finding in findings:
+        print_line(f"{finding.status}: {finding}")
+    return int(any(finding.status == "fail" for finding in findings))
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -26,14 +26,15 @@ def load_document(path: Path) -> Node:
     return parse_document(read_text(path), str(path))
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = limits.MAX_FILE_BYTES) -> str:
     try:
         with open(path, "rb") as file:
-            raw = file.read(limits.MAX_FILE_BYTES + 1)
+            raw = file.read(most_bytes + 1)
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}", "check the path", path) from None
-    if len(raw) > limits.MAX_FILE_BYTES:
-        raise InputError("the file is larger than 1 MiB", "move long scripts into files of their own", path)
+    if len(raw) > most_bytes:
+        hint = "split it, or move long scripts into files of their own"
+        raise InputError(f"the file is larger than {most_bytes >> 20} MiB", hint, path)
     encoding = _encoding_of(raw)
     try:
         return raw.decode(encoding).removeprefix("\ufeff")

@@ -17,7 +17,6 @@ T = TypeVar("T")
 
 _DEFAULT_TIMEOUT_SECONDS = 6 * 3600.0
 _LONGEST_NAME = 100
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _CONDITIONS: dict[str, When] = {"success": "success", "failure": "failure", "always": "always"}
 _SHELLS = {
     "bash": ("bash", "--noprofile", "--norc", "-eo", "pipefail", "{0}"),
@@ -43,7 +42,8 @@ class RowReader:
             name=_shortened(self._text(table, "name")) or label,
             where=where,
             matrix=self._row.values,
-            fail_fast=fail_fast is None or _flag(as_scalar(fail_fast, '"fail-fast"').text, fail_fast.where),
+            fail_fast=fail_fast is None
+            or values.parse_flag(as_scalar(fail_fast, '"fail-fast"').text, fail_fast.where),
             needs=tuple(need.text for need in as_scalars(table.values.get("needs"), '"needs"')),
             events=event_names(table.values.get("events"), '"events"'),
             when=self._when(table) or "success",
@@ -102,7 +102,7 @@ class RowReader:
             shell=self._parsed(table, "shell", _shell, _SHELLS["bash"]),
             env=self.env(table),
             working_directory=self._text(table, "working-directory"),
-            continue_on_error=self._parsed(table, "continue-on-error", _flag, False),
+            continue_on_error=self._parsed(table, "continue-on-error", values.parse_flag, False),
             when=self._when(table) or "success",
         )
 
@@ -123,8 +123,8 @@ class RowReader:
             return None
         node = as_scalar(table.values["when"], '"when"')
         text = substitute(node, self._row, self._budget).strip().lower()
-        if text in _FLAGS or (not text and node.text):
-            return "success" if _FLAGS.get(text) else "never"
+        if text in values.FLAGS or (not text and node.text):
+            return "success" if values.FLAGS.get(text) else "never"
         if text not in _CONDITIONS:
             hint = suggest(text, [*_CONDITIONS, "true", "false"], "values")
             raise InputError(f'"{text}" is not a value for "when"', hint, node.where)
@@ -157,12 +157,6 @@ def check_event_name(name: str, where: object) -> str:
     if name not in schema.EVENTS:
         raise InputError(f'unknown event "{name}"', suggest(name, schema.EVENTS, "events"), where)
     return name
-
-
-def _flag(text: str, where: Location) -> bool:
-    if text.lower() not in _FLAGS:
-        raise InputError(f'"{text}" is neither true nor false', "write true or false", where)
-    return _FLAGS[text.lower()]
 
 
 def _shell(text: str, where: Location) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 """Limits on what people write. Past them, input is refused before it can cost time or memory."""
 
 MAX_FILE_BYTES = 1 << 20
+MAX_LOCK_BYTES = 16 << 20
+MAX_IMAGES = 256
 MAX_DEPTH = 32
 MAX_VALUES = 50_000  # with aliases expanded
 MAX_MATRIX_ROWS = 256

@@ -11,6 +11,7 @@ VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,9})?"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LONGEST_SECONDS = 365 * 86400
 
 
@@ -35,6 +36,12 @@ def parse_size(text: str, where: object = None) -> int:
     if not 0 < size < 1 << 62:
         raise InputError(f'"{text}" is not a size', "write a number with a unit, such as 512m or 32g", where)
     return size
+
+
+def parse_flag(text: str, where: object = None) -> bool:
+    if text.lower() not in FLAGS:
+        raise InputError(f'"{text}" is neither true nor false', "write true or false", where)
+    return FLAGS[text.lower()]
 
 
 def parse_gpu_count(text: str, where: object = None) -> GpuCount:
@@ -62,6 +69,10 @@ def parse_variable_name(text: str, where: object = None) -> str:
         hint = "use letters, digits and _, and do not start with a digit"
         raise InputError(f'"{text}" cannot be the name of a variable', hint, where)
     return text
+
+
+def version_numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]{1,18}", text)))
 
 
 def format_size(size: float) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import docker
 import docker.errors
@@ -84,28 +84,41 @@ class Engine:
 
     def image(self, name: str, stop: Stop, say: Callable[[str], None]) -> Image:
         """The local image of that name, pulled first if there is none."""
-        with asking_docker(f"find image {name}"):
-            try:
-                found = self.api.inspect_image(name)
-            except docker.errors.NotFound:
-                say(f"pulling {name}")
-                call_or_abandon(lambda: self._pull(name, stop), stop=stop)
+        if not (found := self.inspect_image(name)):
+            say(f"pulling {name}")
+            self._transfer("pull", name, stop)
+            with asking_docker(f"find image {name}"):
                 found = self.api.inspect_image(name)
         pairs = (entry.partition("=") for entry in (found.get("Config") or {}).get("Env") or [])
         return Image(found["Id"], name, {key: value for key, _, value in pairs})
 
-    def _pull(self, name: str, stop: Stop) -> None:
+    def inspect_image(self, name: str) -> dict[str, Any] | None:
+        with asking_docker(f"find image {name}"), suppress(docker.errors.NotFound):
+            return dict(self.api.inspect_image(name))
+        return None
+
+    def tag(self, image: str, name: str) -> None:
+        with asking_docker(f"give an image the name {name}"):
+            self.api.tag(image, *docker.utils.parse_repository_tag(name), force=True)
+
+    def push(self, name: str, stop: Stop) -> None:
+        self._transfer("push", name, stop)
+
+    def _transfer(self, verb: Literal["pull", "push"], name: str, stop: Stop) -> None:
         repository, tag = docker.utils.parse_repository_tag(name)
-        try:
-            # A failure after the first byte arrives as an event, under status 200.
-            for event in self.api.pull(repository, tag or "latest", stream=True, decode=True):
-                stop.check()
-                if problem := event.get("error") or event.get("errorDetail", {}).get("message"):
-                    break
-            else:
-                return
-        except docker.errors.APIError as error:
-            problem = error.explanation
-        raise KitError(
-            f"cannot pull image {name}: {problem}", "check its name, the network and `docker login`"
-        )
+
+        def first_problem() -> str:
+            try:
+                # A failure after the first byte arrives as an event, under status 200.
+                for event in getattr(self.api, verb)(repository, tag or "latest", stream=True, decode=True):
+                    stop.check()
+                    if problem := event.get("error") or event.get("errorDetail", {}).get("message"):
+                        return str(problem)
+            except docker.errors.APIError as error:
+                return str(error.explanation)
+            return ""
+
+        with asking_docker(f"{verb} image {name}"):
+            if problem := call_or_abandon(first_problem, stop=stop):
+                hint = "check its name, the network and `docker login`"
+                raise KitError(f"cannot {verb} image {name}: {problem}", hint)

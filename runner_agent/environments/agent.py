@@ -74,7 +74,7 @@ def _for_everyone(member: tarfile.TarInfo) -> tarfile.TarInfo:
 def agent_version() -> str:
     """The kit's version and a hash of its files, so that an edited checkout counts as a new version."""
     digest = hashlib.sha256()
-    for folder, subfolders, names in os.walk(_PACKAGE):
+    for folder, subfolders, names in os.walk(_PACKAGE, followlinks=True):
         subfolders[:] = sorted(name for name in subfolders if name not in _NOT_THE_AGENT)
         for name in sorted(names):
             with open(path := f"{folder}/{name}", "rb", buffering=0) as file:

@@ -1,5 +1,6 @@
 """Installing conda packages, through py-rattler."""
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,9 @@ from runner_agent import process
 from runner_agent.config.settings import Settings, make_private_dir
 from runner_agent.environments.launcher import python_command
 from runner_agent.errors import MachineError
+
+_HINT = "check the version and the network, or set GPU_RUNNER_CONDA_CHANNEL to a mirror"
+_ONLY_SOLVE = "-"  # in place of a prefix
 
 
 def install_packages(
@@ -25,15 +29,28 @@ def install_packages(
     process.run(
         [*python_command(__name__, "_install"), prefix, cache, ",".join(glibc), platform, *specs],
         what=f"install {' '.join(specs)} from conda packages",
-        hint="check the version and the network, or set GPU_RUNNER_CONDA_CHANNEL to a mirror",
+        hint=_HINT,
         stop=stop,
         error=MachineError,
     )
 
 
+def solve_packages(
+    specs: Sequence[str], settings: Settings, channel: str, glibc: str, platform: str
+) -> list[str]:
+    """The files that `specs` come to, in the order to install them, each as SUBDIR/NAME#sha256:DIGEST."""
+    cache = make_private_dir(settings.cache_dir) / "conda"
+    listing = process.run(
+        [*python_command(__name__, "_install"), _ONLY_SOLVE, cache, glibc, platform, *specs],
+        what=f"resolve {' '.join(specs)}",
+        hint=_HINT,
+        env={**os.environ, "GPU_RUNNER_CONDA_CHANNEL": channel},
+    )
+    return listing.decode().split()
+
+
 def _install() -> None:
     import asyncio
-    import os
 
     import rattler
     from rattler.exceptions import SolverError
@@ -45,13 +62,20 @@ def _install() -> None:
     channel = load_settings().conda_channel  # from the environment: a mirror's URL may hold a password
 
     async def solve(glibc: str) -> list[rattler.RepoDataRecord]:
-        overrides = rattler.VirtualPackageOverrides(libc=rattler.Override.string(glibc))
+        # Never this machine's driver or CPU: the result must suit other machines too.
+        system = {"__unix": "0", "__linux": "4.18", "__glibc": glibc}
+        virtual = [
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            )
+            for name, version in system.items()
+        ]
         return await rattler.solve(
             [channel],
             specs,
             platforms=[subdir, "noarch"],
             gateway=rattler.Gateway(cache_dir=Path(cache, "repodata")),
-            virtual_packages=rattler.VirtualPackage.detect(overrides),
+            virtual_packages=virtual,
         )
 
     async def install() -> None:
@@ -64,6 +88,14 @@ def _install() -> None:
                 continue
         else:
             records = await solve(newest)
+        if prefix == _ONLY_SOLVE:
+            by_name = {record.name.normalized: record for record in records}
+            for ordered in rattler.PackageRecord.sort_topologically(
+                [by_name[key] for key in sorted(by_name)]
+            ):
+                found = by_name[ordered.name.normalized]
+                print(f"{found.subdir}/{found.file_name}#sha256:{(found.sha256 or b'').hex()}", flush=True)
+            return
         await rattler.install(
             records, prefix, platform=subdir, cache_dir=Path(cache, "packages"), show_progress=False
         )

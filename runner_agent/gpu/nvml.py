@@ -91,6 +91,15 @@ def list_gpus() -> tuple[Gpu, ...]:
         ) from None
 
 
+def driver_version() -> str:
+    """Empty if the driver does not say."""
+    list_gpus()
+    try:
+        return str(pynvml.nvmlSystemGetDriverVersion())
+    except pynvml.NVMLError:
+        return ""
+
+
 def occupancy(gpu: Gpu) -> Occupancy:
     def read(handle: Any) -> Occupancy:
         memory = _memory(handle)

@@ -47,7 +47,7 @@ class Command:
                 "/ cannot be mounted into a container", "change to the folder that the command needs"
             )
         machine.sweep()
-        machine.admit(self.gpus, self.image)
+        machine.admit(self.gpus, self.image, cwd)
         listener = Listener(machine.say, lambda message: machine.say(f"warning: {message}"))
         # Every user can read the name, so it leaves out the arguments.
         name = f"exec {os.path.basename(self.argv[0])[:60]}"

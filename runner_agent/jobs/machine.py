@@ -13,9 +13,9 @@ from runner_agent.jobs.sweep import Sweeper
 from runner_agent.process import Stop
 
 if TYPE_CHECKING:  # NVML and the Docker SDK are loaded only for jobs that need them
-    from runner_agent.containers.engine import Engine
     from runner_agent.gpu.leases import Pool
     from runner_agent.jobs.in_container import ContainerPlan
+    from runner_agent.jobs.job_images import JobImages
 
 
 class Machine:
@@ -27,7 +27,7 @@ class Machine:
         self.no_gpu = no_gpu
         self.require_isolation = require_isolation
         self.pool: Pool | None = None
-        self.engine: Engine | None = None
+        self._images: JobImages | None = None
         self._sweeper = Sweeper(settings.lease_dir, lambda text: self.say(text))  # a view may replace `say`
         self._agent: Path | str | None = None
         self._agent_lock = threading.Lock()
@@ -39,18 +39,24 @@ class Machine:
     def leases_for(self, gpus: GpuCount) -> bool:
         return gpus != 0 and not self.no_gpu
 
-    def admit(self, gpus: GpuCount, image: str | None) -> None:
-        """Refuse a job that this machine could never run. Call it for each job, before any starts."""
+    def admit(self, gpus: GpuCount, image: str | None, folder: Path) -> None:
+        """Refuse a job that this machine could never run. Call it for each job, before any starts.
+
+        The project's own image definitions are looked for from `folder`.
+        """
+        count = 0
         if self.leases_for(gpus):
             self.pool = self.pool or self._open_pool(gpus)
-            self.pool.offer.count_for(gpus)
-        if image and self.engine is None:
+            count = self.pool.offer.count_for(gpus)
+        if image:
             from runner_agent.containers.engine import Engine, engine_address
+            from runner_agent.jobs.job_images import JobImages
 
-            self.engine = Engine(engine_address())
+            self._images = self._images or JobImages(Engine(engine_address()), self.settings, folder)
+            self._images.admit(image, self.pool.offer.gpus if self.pool else (), count)
 
     def docker_host(self, image: str | None) -> str:
-        return self.engine.address if image and self.engine else ""
+        return self._images.engine.address if image and self._images else ""
 
     def plan_container(
         self, image: str, shm_bytes: int | None, stop: Stop, say: Callable[[str], None]
@@ -58,8 +64,8 @@ class Machine:
         from runner_agent.environments.agent import self_contained_agent
         from runner_agent.jobs.in_container import ContainerPlan
 
-        assert self.engine
-        found = self.engine.image(image, stop, say)
+        assert self._images
+        found = self._images.obtain(image, stop, say)
         with self._agent_lock:
             if self._agent is None:
                 try:
@@ -68,7 +74,7 @@ class Machine:
                     # Most jobs never call gpu-runner, and those should run on a machine that is offline.
                     self._agent = error.message
                     say(f"warning: gpu-runner will not be available inside containers: {error.message}")
-        return ContainerPlan(self.engine, found, self._agent, shm_bytes)
+        return ContainerPlan(self._images.engine, found, self._agent, shm_bytes)
 
     def _open_pool(self, gpus: GpuCount) -> "Pool":
         from runner_agent.gpu.leases import Pool

@@ -96,7 +96,7 @@ def placed(
 ) -> Iterator[Place]:
     """Fills in `use`. On the way out, the job's processes are gone before its GPUs are freed."""
     with ExitStack() as stack:
-        devices = _lease(machine, owner, request.gpus, stop, listener, use, stack)
+        devices = _lease(machine, owner, request, stop, listener, use, stack)
         listener.leased()
         timer = None
         if request.timeout_seconds:
@@ -138,12 +138,13 @@ def placed(
 def _lease(
     machine: Machine,
     owner: Owner,
-    gpus: GpuCount,
+    request: Request,
     stop: Stop,
     listener: Listener,
     use: GpuUse,
     stack: ExitStack,
 ) -> Devices:
+    gpus = request.gpus
     use.no_gpu = gpus != 0 and machine.no_gpu
     if not machine.leases_for(gpus):
         return find_devices(machine.settings.device_dir, [], [])
@@ -166,7 +167,13 @@ def _lease(
     stack.enter_context(meter)
     use.uuids = [gpu.uuid for gpu in lease.gpus]
     use.indices = [gpu.index_on_host for gpu in lease.gpus]
-    for warning in lease.warnings:
+    warnings = list(lease.warnings)
+    if request.container:
+        from runner_agent.jobs.job_images import check_gpus
+
+        image = request.container.image
+        warnings += check_gpus(image.name, image.env, lease.gpus, len(lease.gpus))
+    for warning in warnings:
         listener.warn(warning)
     return find_devices(
         machine.settings.device_dir,

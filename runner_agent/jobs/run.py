@@ -102,7 +102,7 @@ class Run:
     def _admit(self) -> bool:
         for result in self._planned():
             try:
-                self.machine.admit(result.job.gpus, result.job.image)
+                self.machine.admit(result.job.gpus, result.job.image, self.job_file.path.parent)
             except MachineError as error:
                 result.fail(error)
                 self.refusal = MachineError(

@@ -42,7 +42,7 @@ def find_binaries(wheel: Wheel, watched_symbols: Collection[str]) -> Iterator[Bi
         with tempfile.TemporaryFile() as file:
             file.writelines(wheel.contents(entry))
             try:
-                if binary := _read_binary(entry.filename, file, watched_symbols):
+                if binary := read_binary(entry.filename, file, watched_symbols):
                     yield binary
             except (ELFError, ConstructError, ValueError, TypeError, OverflowError) as error:
                 hint = "build it again, or pass --force with a tag of your choice"
@@ -51,7 +51,7 @@ def find_binaries(wheel: Wheel, watched_symbols: Collection[str]) -> Iterator[Bi
                 ) from None
 
 
-def _read_binary(path: str, file: IO[bytes], watched_symbols: Collection[str]) -> Binary | None:
+def read_binary(path: str, file: IO[bytes], watched_symbols: Collection[str]) -> Binary | None:
     elf = ELFFile(file)
     architecture = _ARCHITECTURES.get((elf["e_machine"], elf.elfclass, elf.little_endian))
     if architecture is None or elf["e_type"] not in ("ET_DYN", "ET_EXEC"):

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from runner_agent.config.values import version_numbers
 from runner_agent.errors import InputError, KitError
 from runner_agent.wheels.archive import Wheel
 from runner_agent.wheels.elf import Binary, find_binaries
@@ -41,7 +42,7 @@ def policies() -> tuple[Policy, ...]:
         for item in listed
         if item["name"] != "linux"
     )
-    return tuple(sorted(found, key=lambda policy: _numbers(policy.name)))
+    return tuple(sorted(found, key=lambda policy: version_numbers(policy.name)))
 
 
 def check_platform_spelling(text: str, where: object) -> str:
@@ -108,20 +109,14 @@ class Symbols:
         return sorted(needed.difference(policies()[-1].libraries))
 
     def _policy_objection(self, family: str, architecture: str, binaries: Sequence[Binary]) -> str:
-        glibc = _numbers(next((policy.name for policy in policies() if family in policy.aliases), family))
-        covering = [
-            item for item in policies() if architecture in item.versions and _numbers(item.name) <= glibc
-        ]
-        if not covering:
+        if (policy := _policy_for(family, architecture)) is None:
             return f"no manylinux policy that old covers {architecture}"
-        policy = covering[-1]
-        too_new = [
-            (version.startswith("GLIBC_"), _numbers(version), f"{binary.path} needs {version} of {library}")
+        of_the_system = [
+            binary._replace(versions=tuple(pair for pair in binary.versions if self._is_system(pair[0])))
             for binary in binaries
-            for library, version in binary.versions
-            if self._is_system(library) and not _allows(policy.versions[architecture], glibc, version)
         ]
-        return max(too_new)[2] if too_new else next(self._library_objections(policy, binaries), "")
+        objection = too_new_for(family, architecture, of_the_system)
+        return objection or next(self._library_objections(policy, binaries), "")
 
     def _library_objections(self, policy: Policy, binaries: Sequence[Binary]) -> Iterator[str]:
         for binary in binaries:
@@ -138,13 +133,38 @@ class Symbols:
         return library not in self._bundled and not _LOADER.match(library)
 
 
+def too_new_for(family: str, architecture: str, binaries: Sequence[Binary]) -> str:
+    """The highest symbol version that a family such as manylinux_2_28 does not allow; empty if none."""
+    policy = _policy_for(family, architecture)
+    assert policy
+    too_new = [
+        (
+            version.startswith("GLIBC_"),
+            version_numbers(version),
+            f"{binary.path} needs {version} of {library}",
+        )
+        for binary in binaries
+        for library, version in binary.versions
+        if not _allows(policy.versions[architecture], _glibc_of(family), version)
+    ]
+    return max(too_new)[2] if too_new else ""
+
+
+def _glibc_of(family: str) -> tuple[int, ...]:
+    return version_numbers(next((policy.name for policy in policies() if family in policy.aliases), family))
+
+
+def _policy_for(family: str, architecture: str) -> Policy | None:
+    glibc = _glibc_of(family)
+    covering = [
+        item for item in policies() if architecture in item.versions and version_numbers(item.name) <= glibc
+    ]
+    return covering[-1] if covering else None
+
+
 def _allows(allowed: Mapping[str, Sequence[str]], glibc: tuple[int, ...], version: str) -> bool:
     prefix, _, rest = version.partition("_")
     if prefix not in allowed or rest in allowed[prefix]:
         return True
     # A tag between two policies, or past the last, still promises its own glibc.
-    return prefix == "GLIBC" and rest[:1].isdigit() and _numbers(rest)[:2] <= glibc
-
-
-def _numbers(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"[0-9]+", text)))
+    return prefix == "GLIBC" and rest[:1].isdigit() and version_numbers(rest)[:2] <= glibc

@@ -26,6 +26,7 @@ class StandInGpus:
         self.env = {"LD_LIBRARY_PATH": str(library_folder), "STAND_IN_NVML": str(path)}
         self.gpus = [{"uuid": uuid(i), "name": "A10G", "minor": count - 1 - i} for i in range(count)]
         self.init_error = 0
+        self.driver = "580.178.04"
         self.save()
 
     def set(self, index, **values):
@@ -35,7 +36,7 @@ class StandInGpus:
     def save(self):
         lines = [" ".join(f"{key}={value}" for key, value in gpu.items()) for gpu in self.gpus]
         fresh = self.path.with_suffix(".new")
-        fresh.write_text("\n".join([f"init={self.init_error}", *lines]) + "\n")
+        fresh.write_text("\n".join([f"init={self.init_error} driver={self.driver}", *lines]) + "\n")
         fresh.replace(self.path)
 
     def shell_setting(self, setting):

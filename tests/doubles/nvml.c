@@ -1,7 +1,7 @@
 // A stand-in for libnvidia-ml.so.1, behind the real nvidia-ml-py.
 //
 // Every call rereads the file named by STAND_IN_NVML: one line of key=value words for each GPU, and
-// optionally a first line "init=CODE". Built with -DOLD_DRIVER, it lacks the newer symbols.
+// optionally a first line "init=CODE driver=VERSION". Built with -DOLD_DRIVER, it lacks the newer symbols.
 // Built with -DBUILT_IN=TEXT it reads that instead, and shows only the GPUs whose device nodes exist.
 #include <stdint.h>
 #include <stdio.h>
@@ -92,9 +92,15 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **out) {
 }
 int nvmlDeviceGetUUID(void *handle, char *out, unsigned size) { GPU(); return copy_word(&gpu, "uuid", out, size); }
 int nvmlDeviceGetName(void *handle, char *out, unsigned size) { GPU(); return copy_word(&gpu, "name", out, size); }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) {
+    Line line;
+    if (read_line(0, &line) && word(&line, "driver")) return copy_word(&line, "driver", out, size);
+    snprintf(out, size, "580.178.04");
+    return OK;
+}
 int nvmlDeviceGetMinorNumber(void *handle, unsigned *out) { GPU(); *out = number(&gpu, "minor", 0); return OK; }
 int nvmlDeviceGetCudaComputeCapability(void *handle, int *major, int *minor) {
-    GPU(); *major = 8; *minor = 6; return OK;
+    GPU(); *major = number(&gpu, "capability", 86) / 10; *minor = number(&gpu, "capability", 86) % 10; return OK;
 }
 int nvmlDeviceGetMemoryInfo(void *handle, u64 *out) {
     GPU();

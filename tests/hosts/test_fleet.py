@@ -50,3 +50,20 @@ def test_bad_hosts_do_not_stop_a_good_one_and_a_dry_run_changes_nothing(three, t
     assert "accept the host's key" in stranger["cause"]
     assert '[good] +Acquire::https::Proxy "http://127.0.0.1:3128";' in fleet.printed
     assert docker(*listing) == before
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(2400)
+def test_provisioning_builds_a_projects_image_ahead_and_only_once(tmp_path):
+    (tmp_path / "images.yml").write_text("images: {mine: {extends: cpu-runtime, env: {A: '{{ b }}'}}}")
+    settings = {"build_tools_images": ["mine"], "build_tools_image_file": str(tmp_path / "images.yml")}
+    try:
+        (host,) = hosts.create(tmp_path, debian_image("server"))
+        fleet = Fleet(tmp_path)
+        assert "Build or pull the images" in fleet.provision("--check", **settings)["changes"]
+        fleet.provision(**settings)
+        inside = ("docker", "run", "--rm", "--network=none", "gpu-runner/mine", "printenv", "A")
+        assert docker("exec", host, *inside) == "{{ b }}"
+        assert fleet.provision(**settings)["changes"] == []
+    finally:
+        hosts.destroy(tmp_path)

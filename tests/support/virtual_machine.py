@@ -1,13 +1,12 @@
 """A virtual machine, under software emulation, from the disk of a test host."""
 
 import json
-import socket
 import subprocess
 from contextlib import contextmanager
 
 from tests.support.hosts import MASKED, ssh_variables
 from tests.support.images import docker
-from tests.support.kit import wait_for
+from tests.support.kit import free_port, wait_for
 
 
 class VirtualMachine:
@@ -26,9 +25,7 @@ class VirtualMachine:
             cd ..; mke2fs -q -t ext4 -d root disk.img 12G; rm -rf root
         """
         subprocess.run(["sh", "-ec", script, container], cwd=folder, check=True)
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         variables = ssh_variables(folder, self.port) | {"ansible_timeout": 120}
         (folder / "hosts.json").write_text(json.dumps({"gpu_runners": {"hosts": {"machine": variables}}}))
 

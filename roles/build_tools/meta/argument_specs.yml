@@ -23,3 +23,16 @@ argument_specs:
         default: []
         description: More packages of the distribution.
         elements: str
+      build_tools_images:
+        type: list
+        default: []
+        description: Catalogue images to build or pull ahead of the first job.
+        elements: str
+      build_tools_image_file:
+        type: str
+        default: ''
+        description: A project's gpu-runner-images.yml on the controller, for those images. Its lock goes with it.
+      build_tools_image_registry:
+        type: str
+        default: ''
+        description: The registry in which the host and its jobs look for an image before they build it.

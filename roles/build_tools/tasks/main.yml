@@ -54,3 +54,7 @@
       condarc.j2: "{{ __build_tools_prefix }}/.condarc"
       conda.sh.j2: /etc/profile.d/gpu-runner-conda.sh
       environment.j2: /etc/gpu-runner/environment.d/conda.conf
+
+- name: Have images ready for the first job
+  when: build_tools_images | length > 0
+  ansible.builtin.include_tasks: images.yml

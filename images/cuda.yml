@@ -1,0 +1,29 @@
+# What each CUDA release needs. An entry holds from its version up to the next entry, which inherits from it.
+# driver and oldest_gpu hold for a whole major version, by NVIDIA's minor version compatibility.
+- since: "11.0"
+  driver: "450.80.02"
+  oldest_gpu: "3.5"
+  newest_gpu: "8.9"
+  newest_gcc: 9
+  oldest_glibc: "2.17"
+  on_conda_forge: false
+  arch_list: {x86_64: "5.0;6.0;7.0;7.5;8.0", aarch64: "7.0;7.5;8.0"}
+- since: "11.1"
+  newest_gcc: 10
+  arch_list: {x86_64: "5.0;6.0;7.0;7.5;8.0;8.6", aarch64: "7.0;7.5;8.0;8.6"}
+- {since: "11.4", newest_gcc: 11}
+- since: "11.8"
+  newest_gpu: "9.0"
+  arch_list: {x86_64: "5.0;6.0;7.0;7.5;8.0;8.6;9.0", aarch64: "7.5;8.0;9.0"}
+- {since: "12.0", driver: "525.60.13", oldest_gpu: "5.0", newest_gcc: 12, on_conda_forge: true}
+- {since: "12.4", newest_gcc: 13}
+- since: "12.8"
+  newest_gpu: "12.9"
+  newest_gcc: 14
+  oldest_glibc: "2.28"
+  arch_list: {x86_64: "7.0;7.5;8.0;8.6;9.0;10.0;12.0", aarch64: "8.0;9.0;10.0;12.0"}
+- since: "13.0"
+  driver: "580"
+  oldest_gpu: "7.5"
+  newest_gcc: 15
+  arch_list: {x86_64: "7.5;8.0;8.6;9.0;10.0;12.0+PTX", aarch64: "8.0;9.0;10.0;11.0;12.0+PTX"}

@@ -1,0 +1,44 @@
+# What goes into an image. All names are conda-forge's; PLATFORM stands for linux-64 or linux-aarch64.
+base: debian:12-slim
+base_glibc: "2.36"
+bootstrap: {suite: bookworm, tag: "gpu-runner/debian:12"}
+python: "3.12"
+
+installer:
+  file: micromamba-2.9.0-0.tar.bz2
+  sha256:
+    x86_64: 8761c382127e6363bd9e0a2451aa3ef90d071a79133f736e2f759a3bf13040dd
+    aarch64: e705ffeed90ce0659eb546e4b1e1028c9eaf0bc9cc854867b19ac5ce0ba5852f
+
+architectures:
+  x86_64: {conda: linux-64, cuda_target: x86_64-linux, docker: amd64}
+  aarch64: {conda: linux-aarch64, cuda_target: sbsa-linux, docker: arm64}
+
+compiler: {package: gxx_impl_PLATFORM, versions: [9, 10, 11, 12, 13, 14, 15], default: 13}
+sysroot: {package: sysroot_PLATFORM, versions: ["2.17", "2.28", "2.34"], default: "2.28"}
+
+flavours:
+  builder:
+    cuda: [cuda-nvcc-impl, cuda-cudart-dev, cuda-driver-dev, cuda-profiler-api]
+    libraries: [cublas, cufft, curand, cusolver, cusparse, nvrtc]
+    # patchelf 0.17.0 and 0.18.0 write libraries that crash.
+    tools: [pip, uv, conda, patchelf=0.17.2, cmake, ninja, make, ccache, git]
+  runtime:
+    cuda: [cuda-cudart]
+    libraries: []
+    tools: [pip, uv]
+
+libraries:
+  cublas: {builder: libcublas-dev, runtime: libcublas}
+  cudnn: {builder: cudnn, runtime: cudnn}
+  cufft: {builder: libcufft-dev, runtime: libcufft}
+  cuobjdump: {builder: cuda-cuobjdump, runtime: cuda-cuobjdump}
+  cupti: {builder: cuda-cupti-dev, runtime: cuda-cupti}
+  curand: {builder: libcurand-dev, runtime: libcurand}
+  # Left to itself, the solver takes a later CUDA's nvJitLink.
+  cusolver: {builder: libcusolver-dev, runtime: libcusolver, at_cuda_version: libnvjitlink}
+  cusparse: {builder: libcusparse-dev, runtime: libcusparse, at_cuda_version: libnvjitlink}
+  nccl: {builder: nccl, runtime: nccl}
+  npp: {builder: libnpp-dev, runtime: libnpp}
+  nvjpeg: {builder: libnvjpeg-dev, runtime: libnvjpeg}
+  nvrtc: {builder: cuda-nvrtc-dev, runtime: cuda-nvrtc}

@@ -1,0 +1,32 @@
+// What `image verify` compiles. Streams and exceptions make it need libstdc++, as real extensions do.
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+extern "C" int round_trip(int number) {
+    try {
+        std::ostringstream text;
+        text << number;
+        throw std::runtime_error(text.str());
+    } catch (const std::exception& error) {
+        return std::stoi(error.what());
+    }
+}
+
+#ifdef __CUDACC__
+__global__ void square_kernel(int* value) { *value *= *value; }
+
+// Returns null, or what went wrong.
+extern "C" const char* square(int* value) {
+    int* on_gpu = nullptr;
+    cudaError_t error = cudaMalloc(&on_gpu, sizeof *value);
+    if (!error) error = cudaMemcpy(on_gpu, value, sizeof *value, cudaMemcpyHostToDevice);
+    if (!error) {
+        square_kernel<<<1, 1>>>(on_gpu);
+        error = cudaGetLastError();
+    }
+    if (!error) error = cudaMemcpy(value, on_gpu, sizeof *value, cudaMemcpyDeviceToHost);
+    cudaFree(on_gpu);
+    return error ? cudaGetErrorString(error) : nullptr;
+}
+#endif

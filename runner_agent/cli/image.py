@@ -1,0 +1,203 @@
+"""`image list`, `render`, `lock`, `build`, `verify` and `push`."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from runner_agent.cli.options import PATH, debug_option, json_option, no_gpu_option, parsed_by
+from runner_agent.cli.printing import print_findings, print_json, print_line, print_table, say
+from runner_agent.config.settings import load_settings
+from runner_agent.config.values import format_size, parse_image_name
+from runner_agent.errors import InputError, MachineError
+from runner_agent.process import Stop
+
+if TYPE_CHECKING:
+    from runner_agent.containers.engine import Engine
+    from runner_agent.images.catalogue import Catalogue
+    from runner_agent.images.store import ImageStore
+
+_name_argument = click.argument("name")
+_architecture_option = click.option(
+    "--arch", type=click.Choice(["x86_64", "aarch64"]), help="By default, this machine's."
+)
+
+
+def _common_options(command: Callable[..., None]) -> Callable[..., None]:
+    help_text = "Your own definitions. By default gpu-runner-images.yml, here or above in the repository."
+    return click.option("--file", "-f", type=PATH, help=help_text)(debug_option(command))
+
+
+@click.group()
+def image() -> None:
+    """Build CUDA base images."""
+
+
+@image.command("list")
+@click.argument("names", metavar="[NAME...]", nargs=-1)
+@json_option
+@_common_options
+def list_images(names: tuple[str, ...], file: Path | None, json: bool) -> None:
+    """List the images, and which of them this machine has.
+
+    Example: gpu-runner image list
+    """
+    from runner_agent.containers.engine import Engine, engine_address
+    from runner_agent.images.store import present_image
+
+    catalogue = _catalogue(file)
+    try:
+        engine = Engine(engine_address())
+    except MachineError:
+        engine = None
+    images: list[dict[str, Any]] = []
+    for name in names or catalogue.names():
+        recipe = catalogue.recipe(name)
+        tag, size = present_image(engine, recipe) if engine else (None, None)
+        keys = ("name", "description", "flavour", "cuda", "glibc", "gcc", "python", "libraries")
+        locked = any(part.locked for part in recipe.parts.values())
+        images.append(
+            {key: getattr(recipe.image, key) for key in keys} | {"locked": locked, "tag": tag, "bytes": size}
+        )
+    if json:
+        print_json({"images": images})
+    absent = "no" if engine else "unknown"
+    print_table(
+        ["name", "cuda", "glibc", "gcc", "locked", "here", "description"],
+        [
+            [
+                *(row[key] or "-" for key in ("name", "cuda", "glibc", "gcc")),
+                "yes" if row["locked"] else "no",
+                format_size(row["bytes"]) if row["tag"] else absent,
+                row["description"],
+            ]
+            for row in images
+        ],
+    )
+    print_line("\nAdd -runtime, -cudnn or -nccl to a name for those variants, as in cuda12.8-cudnn-nccl.")
+
+
+@image.command()
+@_name_argument
+@_architecture_option
+@_common_options
+def render(name: str, arch: str | None, file: Path | None) -> None:
+    """Print an image's Dockerfile, which needs no other file.
+
+    Example: gpu-runner image render cuda12.6 > Dockerfile
+    """
+    print_line(_catalogue(file, arch).recipe(name).dockerfile().rstrip("\n"))
+
+
+@image.command()
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@click.option("--upgrade", is_flag=True, help="Also renew the versions that still fit.")
+@_architecture_option
+@_common_options
+def lock(names: tuple[str, ...], upgrade: bool, arch: str | None, file: Path | None) -> None:
+    """Fix the versions of images' packages, in gpu-runner-images.lock.
+
+    Example: gpu-runner image lock cuda12.6 cuda13.0
+    """
+    from runner_agent.images.locking import lock_image
+    from runner_agent.images.recipe import unlocked_recipe
+
+    catalogue = _catalogue(file, arch)
+    for recipe in [unlocked_recipe(catalogue.definition(name)) for name in names]:
+        locked = lock_image(recipe, catalogue.lock_file, load_settings(), say, upgrade=upgrade)
+        count = sum(len(part.locked) for part in locked.parts.values())
+        print_line(
+            f"locked {count} packages of {recipe.image.name} in {os.path.relpath(catalogue.lock_file)}"
+        )
+
+
+@image.command()
+@_name_argument
+@click.option("--tag", metavar="TAG", callback=parsed_by(parse_image_name), help="Also give it this name.")
+@click.option("--rebuild", is_flag=True, help="Build it afresh, even if it is here or in the registry.")
+@click.option("--bootstrap", is_flag=True, help="Make the default base with mmdebstrap, and do not pull it.")
+@json_option
+@_common_options
+def build(name: str, tag: str | None, rebuild: bool, bootstrap: bool, json: bool, file: Path | None) -> None:
+    """Build an image, unless it is here already or the registry has it.
+
+    Example: gpu-runner image build cuda12.6
+    """
+    catalogue = _catalogue(file)
+    recipe = catalogue.recipe(name)
+    engine, store = _store()
+    stored = store.ensure(recipe, catalogue.registry, rebuild=rebuild, bootstrap=bootstrap)
+    if tag:
+        engine.tag(stored.tag, tag)
+    details = engine.inspect_image(stored.tag) or {}
+    print_line(f"{stored.how}: {stored.tag} ({format_size(details['Size'])})")
+    if json:
+        print_json(
+            {
+                "name": name,
+                "status": stored.how,
+                "tag": stored.tag,
+                "id": details["Id"],
+                "bytes": details["Size"],
+            }
+        )
+
+
+@image.command()
+@_name_argument
+@no_gpu_option
+@json_option
+@_common_options
+def verify(name: str, no_gpu: bool, json: bool, file: Path | None) -> None:
+    """Compile a kernel in an image, check its glibc floor, and run it where there is a GPU.
+
+    Example: gpu-runner image verify cuda12.6
+    """
+    from runner_agent.images.verify import verify_image
+
+    catalogue = _catalogue(file)
+    recipe = catalogue.recipe(name)
+    engine, store = _store()
+    tag = store.ensure(recipe, catalogue.registry).tag
+    raise SystemExit(print_findings(list(verify_image(engine, tag, recipe.image, no_gpu, say)), json))
+
+
+@image.command()
+@_name_argument
+@click.option("--registry", metavar="HOST/PATH", help="By default, the one that the settings name.")
+@json_option
+@_common_options
+def push(name: str, registry: str | None, json: bool, file: Path | None) -> None:
+    """Push an image to the registry from which other hosts then pull it.
+
+    Example: gpu-runner image push cuda12.6 --registry registry.example.com/ci
+    """
+    from runner_agent.images.catalogue import parse_registry
+
+    catalogue = _catalogue(file)
+    recipe = catalogue.recipe(name)
+    if not (registry := parse_registry(registry, "--registry") if registry else catalogue.registry):
+        hint = "pass --registry, or set registry in gpu-runner-images.yml, or GPU_RUNNER_IMAGE_REGISTRY"
+        raise InputError("no registry is named", hint)
+    _, store = _store()
+    pushed = store.push(store.ensure(recipe, registry).tag, registry)
+    for reference in pushed:
+        print_line(f"pushed {reference}")
+    if json:
+        print_json({"name": name, "pushed": pushed})
+
+
+def _catalogue(file: Path | None, architecture: str | None = None) -> "Catalogue":
+    from runner_agent.images.catalogue import Catalogue
+
+    return Catalogue(file, architecture=architecture or "")
+
+
+def _store() -> tuple["Engine", "ImageStore"]:
+    from runner_agent.containers.engine import Engine, engine_address
+    from runner_agent.images.store import ImageStore
+
+    engine = Engine(engine_address())
+    return engine, ImageStore(engine, load_settings(), Stop(), say)

@@ -1,0 +1,43 @@
+"""Running a short script in a container of its own, outside any job."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from docker.types import LogConfig, Mount
+
+from runner_agent.containers.engine import Engine, asking_docker
+from runner_agent.containers.removal import remove_container
+
+
+def run_script(
+    engine: Engine,
+    image: str,
+    script: str,
+    *,
+    user: str = "0:0",
+    env: Mapping[str, str] = {},
+    network: str = "none",
+    folders: Mapping[str, Path] = {},
+) -> tuple[int, str]:
+    """Its exit status and its output. `folders` are mounted by their path in the container."""
+    api = engine.api
+    with asking_docker(f"run a container of {image}"):
+        host_config = api.create_host_config(
+            mounts=[Mount(target, str(source), type="bind") for target, source in folders.items()],
+            network_mode=network,
+            security_opt=["label=disable"],
+            log_config=LogConfig(type="json-file"),
+        )
+        container = api.create_container(
+            image,
+            entrypoint=["/bin/sh", "-ec", script],
+            user=user,
+            environment=dict(env),
+            host_config=host_config,
+        )["Id"]
+        try:
+            api.start(container)
+            status = api.wait(container, timeout=None)["StatusCode"]
+            return status, api.logs(container).decode(errors="replace")
+        finally:
+            remove_container(engine, container)

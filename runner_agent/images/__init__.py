@@ -1,0 +1,1 @@
+"""CUDA base images: their definitions, and building, locking, verifying and pushing them."""

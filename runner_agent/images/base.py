@@ -1,0 +1,98 @@
+"""The image that a build starts from: pulled, or else bootstrapped from Debian's packages."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from runner_agent import process
+from runner_agent.containers.engine import Engine, asking_docker
+from runner_agent.errors import KitError, MachineError
+from runner_agent.files import temporary_folder
+from runner_agent.images.facts import packages
+from runner_agent.images.network import apt_mirrors
+from runner_agent.images.recipe import Recipe
+
+_KEYRING = "usr/share/keyrings/debian-archive-keyring.gpg"
+_LEFT_OUT = ("doc", "info", "locale", "man")
+# mmdebstrap copies this machine's name, resolver and proxy into the tree.
+_FORGET_THIS_MACHINE = 'cd "$1" && rm -f etc/hostname etc/resolv.conf etc/apt/apt.conf.d/99mmdebstrap'
+
+
+def base_identity(engine: Engine, recipe: Recipe) -> str | None:
+    """What the base adds to an image's hash, beyond its name. None if that takes a pull.
+
+    The default base adds nothing: each host bootstraps its own, and all must agree on what to pull.
+    """
+    if recipe.has_default_base or "@sha256:" in recipe.base:
+        return ""
+    if not (details := engine.inspect_image(recipe.base)):
+        return None
+    # Not its id, which differs between Docker's two image stores.
+    contents = [details["RootFS"].get("Layers"), (details.get("Config") or {}).get("Env")]
+    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()
+
+
+def find_base(
+    engine: Engine, recipe: Recipe, stop: process.Stop, say: Callable[[str], None], *, bootstrap: bool
+) -> str:
+    """The name of a base that the engine now has."""
+    if not recipe.has_default_base:
+        return engine.image(recipe.base, stop, say).name
+    own = str(packages()["bootstrap"]["tag"])
+    for name in [recipe.base] * (not bootstrap) + [own]:
+        if engine.inspect_image(name):
+            return name
+    if not bootstrap:
+        try:
+            return engine.image(recipe.base, stop, say).name
+        except KitError as error:
+            say(error.cause)
+    say("bootstrapping Debian as the base (once)")
+    with temporary_folder("base") as folder:
+        _bootstrap(folder, stop)
+        with asking_docker("import the base"):
+            repository, _, tag = own.partition(":")
+            answer = engine.api.import_image_from_file(str(folder / "root.tar"), repository, tag)
+    if not engine.inspect_image(own):
+        raise MachineError(f"Docker cannot import the base: {answer.strip()}", "check its free disk space")
+    return own
+
+
+def _bootstrap(folder: Path, stop: process.Stop) -> None:
+    program, keyring = shutil.which("mmdebstrap"), Path("/", _KEYRING)
+    if not (program and keyring.exists()):
+        _unpack_tools(folder, stop)
+        program, keyring = program or str(folder / "usr/bin/mmdebstrap"), folder / _KEYRING
+    folder.chmod(0o755)  # for an ordinary user, mmdebstrap works under other uids
+    mirror = apt_mirrors().get("debian")
+    options = ["--quiet", "--variant=minbase", f"--keyring={keyring}"]
+    options += [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in _LEFT_OUT]
+    options += ["--dpkgopt=path-include=/usr/share/doc/*/copyright"]
+    options += [f"--customize-hook={_FORGET_THIS_MACHINE}"]
+    suite = packages()["bootstrap"]["suite"]
+    process.run(
+        [program, *options, suite, folder / "root.tar", *filter(None, [mirror])],
+        what="bootstrap Debian",
+        hint="it needs Debian's archive, and root or user namespaces; or give the image another base",
+        stop=stop,
+        error=MachineError,
+    )
+
+
+def _unpack_tools(folder: Path, stop: process.Stop) -> None:
+    """Into `folder`, so that the machine stays as it is."""
+    hint = "install mmdebstrap and debian-archive-keyring, or name a base in the image's definition"
+    script = """
+        mkdir -p lists/partial cache
+        set -- -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache" -o APT::Sandbox::User=root
+        apt-get "$@" update || true
+        apt-get "$@" download mmdebstrap debian-archive-keyring
+        for package in *.deb; do dpkg -x "$package" .; done
+    """
+    if not shutil.which("apt-get"):
+        raise MachineError("no registry answers, and this machine has no mmdebstrap to make a base", hint)
+    process.run(
+        ["sh", "-ec", script], what="fetch mmdebstrap", hint=hint, cwd=folder, stop=stop, error=MachineError
+    )

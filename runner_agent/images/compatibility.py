@@ -1,0 +1,38 @@
+"""Whether a host's driver and GPUs can run an image's CUDA."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from runner_agent.config.values import version_numbers
+from runner_agent.findings import Finding
+from runner_agent.gpu.nvml import Gpu
+from runner_agent.images.facts import cuda_release, cuda_releases
+
+
+def mismatches(image: str, env: Mapping[str, str], driver: str, gpu: Gpu) -> Iterator[Finding]:
+    """Worst first. `env` is the image's: the kit's, NVIDIA's and most others name their CUDA there."""
+    version = ".".join(env.get("CUDA_VERSION", "").split(".")[:2])
+    if (release := cuda_release(version)) is None:
+        return
+    subject, installed = f"image {image} has CUDA {version}", version_numbers(driver)
+    if installed and installed < version_numbers(release.driver) and not _brings_own_driver(env, driver):
+        fitting = [item.since for item in cuda_releases() if version_numbers(item.driver) <= installed]
+        older = f", or use an image with CUDA {fitting[-1].partition('.')[0]}" if fitting else ""
+        actual = f"{subject}, which needs driver {release.driver} or later, but this host has {driver}"
+        yield Finding("image.driver", "fail", release.driver, actual, f"upgrade the driver{older}")
+    capability = version_numbers(gpu.compute_capability or "")
+    found = f"{gpu} ({gpu.name}) has {gpu.compute_capability}"
+    expected = f"compute capability {release.oldest_gpu} to {release.newest_gpu}"
+    if capability and capability < version_numbers(release.oldest_gpu):
+        actual = f"{subject}, which needs compute capability {release.oldest_gpu} or later, but {found}"
+        remedy = "use an image with an older CUDA, or choose other GPUs with CUDA_VISIBLE_DEVICES"
+        yield Finding("image.gpu", "fail", expected, actual, remedy)
+    elif capability > version_numbers(release.newest_gpu):
+        actual = f"{subject}, which knows compute capability {release.newest_gpu} at most, and {found}"
+        yield Finding("image.gpu", "warn", expected, actual, "only code with PTX will run")
+
+
+def _brings_own_driver(env: Mapping[str, str], driver: str) -> bool:
+    """NVIDIA's images carry libraries that work on some older branches, and list those."""
+    branch = version_numbers(driver)[0]
+    return bool(re.search(rf"driver>={branch},driver<{branch + 1}\b", env.get("NVIDIA_REQUIRE_CUDA", "")))

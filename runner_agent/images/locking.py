@@ -1,0 +1,99 @@
+"""Choosing the exact versions of an image's packages."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from runner_agent.config.settings import Settings
+from runner_agent.config.values import version_numbers
+from runner_agent.containers.engine import Engine, engine_address
+from runner_agent.containers.one_off import run_script
+from runner_agent.environments.conda import solve_packages
+from runner_agent.environments.uv import run_uv
+from runner_agent.errors import KitError, MachineError
+from runner_agent.files import temporary_folder
+from runner_agent.images import lock_file, network
+from runner_agent.images.base import find_base
+from runner_agent.images.facts import packages
+from runner_agent.images.recipe import Recipe
+from runner_agent.process import Stop
+
+
+def lock_image(
+    recipe: Recipe, path: Path, settings: Settings, say: Callable[[str], None], *, upgrade: bool
+) -> Recipe:
+    """Parts whose lists have not changed keep their versions, and so their layers."""
+    kept = (not upgrade and lock_file.stored_parts(path, recipe)) or {}
+    if "base" not in kept:
+        kept.pop("apt", None)
+    if "tools" not in kept:
+        kept.pop("pip", None)
+    for name, part in recipe.parts.items():
+        if name in kept:
+            part = kept[name]
+        elif part.wanted:
+            say(f"{recipe.image.name}: resolving {name}")
+            part = part._replace(locked=tuple(_RESOLVERS[name](recipe, name, settings, say)))
+        recipe = recipe._replace(parts={**recipe.parts, name: part})
+    lock_file.store(path, recipe)
+    return recipe
+
+
+def _conda(recipe: Recipe, name: str, settings: Settings, _: Callable[[str], None]) -> list[str]:
+    part, platform = recipe.parts[name], packages()["architectures"][recipe.image.architecture]["conda"]
+    return solve_packages(part.wanted, settings, network.conda_channel(settings), part.glibc, platform)
+
+
+def _pip(recipe: Recipe, name: str, settings: Settings, _: Callable[[str], None]) -> list[str]:
+    image = recipe.image
+    glibc = "_".join(map(str, version_numbers(recipe.parts["tools"].glibc)))
+    options = ["--quiet", "--no-config", "--no-header", "--no-annotate", "--no-python-downloads"]
+    options += [f"--python-version={image.python.removesuffix('t')}"]
+    options += [f"--python-platform={image.architecture}-manylinux_{glibc}"]
+    options += [f"--index={image.pip_index}"] if image.pip_index else []
+    with temporary_folder("lock") as folder:
+        (folder / "wanted.txt").write_text("\n".join(recipe.parts[name].wanted), encoding="utf-8")
+        pins = run_uv(
+            ["pip", "compile", *options, "wanted.txt"],
+            settings,
+            env={**os.environ, **network.pip_indexes()},
+            cwd=folder,
+            what=f'resolve the pip packages of image "{image.name}"',
+            hint="check their names and versions",
+        )
+    return pins.decode().splitlines()
+
+
+def _base(recipe: Recipe, _name: str, _settings: Settings, say: Callable[[str], None]) -> list[str]:
+    """A base that came from no registry has no digest, and the default one is not fetched just for this."""
+    if recipe.has_default_base or "@sha256:" in recipe.base:
+        return []
+    engine = Engine(engine_address())
+    details = engine.inspect_image(engine.image(recipe.base, Stop(), say).id) or {}
+    repository = re.sub(r":[\w.-]+$", "", recipe.base)
+    digests = [digest.rpartition("@") for digest in details.get("RepoDigests") or ()]
+    return [f"{recipe.base}@{digest}" for source, _, digest in digests if repository.endswith(source)][:1]
+
+
+def _apt(recipe: Recipe, _name: str, settings: Settings, say: Callable[[str], None]) -> list[str]:
+    image = recipe.image
+    if image.architecture != os.uname().machine:
+        hint = f"lock it on an {image.architecture} machine"
+        raise MachineError(f'only the base itself can tell the apt versions of image "{image.name}"', hint)
+    engine = Engine(engine_address())
+    status, output = run_script(
+        engine,
+        find_base(engine, recipe, Stop(), say, bootstrap=False),
+        recipe.apt_simulation(),
+        env=network.build_arguments(settings),
+        network=network.network_mode(settings),
+    )
+    if status:
+        cause = f'cannot resolve the apt packages of image "{image.name}":'
+        lines = network.without_logins(output).splitlines()[-8:]
+        raise KitError("\n  ".join([cause, *lines]), "check their names, and that the base has apt")
+    return sorted(map("=".join, re.findall(r"(?m)^Inst (\S+) (?:\[\S+\] )?\((\S+)", output)))
+
+
+_RESOLVERS = {"base": _base, "toolchain": _conda, "apt": _apt, "tools": _conda, "pip": _pip}

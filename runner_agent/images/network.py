@@ -1,0 +1,112 @@
+"""How this machine reaches packages, as the build arguments that let a build do the same."""
+
+import configparser
+import os
+import re
+import ssl
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from runner_agent import process
+from runner_agent.config.settings import Settings
+from runner_agent.errors import KitError, MachineError
+from runner_agent.images.recipe import conda_channel_url
+
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_MOST_CERTIFICATE_BYTES = 100_000  # Linux allows 128 KiB in one variable
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_ARCHIVES = {"Debian": "debian", "Debian-Security": "debian-security", "Ubuntu": "ubuntu"}
+_OFFICIAL = re.compile(r"https?://[a-z.]*(debian\.org|ubuntu\.com)/")
+
+
+def build_arguments(settings: Settings) -> dict[str, str]:
+    arguments = {
+        **proxies(),
+        "CA_CERTIFICATES": own_certificates(settings),
+        "CONDA_CHANNEL": conda_channel(settings),
+        **pip_indexes(),
+        "APT_MIRRORS": " ".join(f"{name}={url}" for name, url in apt_mirrors().items()),
+    }
+    return {name: value for name, value in arguments.items() if value}
+
+
+def network_mode(settings: Settings) -> str:
+    return settings.network or "host"
+
+
+def without_logins(text: str) -> str:
+    return re.sub(r"/t/[\w-]+/", "/", _LOGIN.sub("", text))
+
+
+def proxies() -> dict[str, str]:
+    """Docker keeps these names out of an image's history."""
+    found = {name: os.environ.get(name) or os.environ.get(name.upper(), "") for name in _PROXIES}
+    return {key: value for name, value in found.items() for key in (name, name.upper()) if value}
+
+
+def own_certificates(settings: Settings) -> str:
+    """Those that this machine trusts beyond the public authorities, such as a company proxy's."""
+    import certifi
+
+    named = (settings.ca_bundle, *map(os.environ.get, ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")))
+    system = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+    trusted = _certificates(*named, ssl.get_default_verify_paths().cafile, *system)
+    public = _certificates(certifi.where(), *Path("/usr/share/ca-certificates/mozilla").glob("*.crt"))
+    for own in (trusted, _certificates(settings.ca_bundle) if settings.ca_bundle else trusted):
+        text = "".join(f"{pem}\n" for key, pem in sorted(own.items()) if key not in public)
+        if len(text) <= _MOST_CERTIFICATE_BYTES:
+            return text
+    raise MachineError(
+        "this machine trusts more private certificates than a build can be given",
+        "set GPU_RUNNER_CA_BUNDLE to a file with just those of your proxy and mirrors",
+    )
+
+
+def conda_channel(settings: Settings) -> str:
+    channel = settings.conda_channel
+    for path in (os.environ.get("CONDARC", ""), "~/.condarc", "/etc/conda/.condarc"):
+        with suppress(OSError, yaml.YAMLError, AttributeError):
+            condarc = yaml.safe_load(Path(path).expanduser().read_bytes())
+            mirror = (condarc.get("custom_channels") or {}).get(channel) or condarc.get("channel_alias")
+            if mirror and "://" not in channel:
+                return f"{mirror.rstrip('/')}/{channel}"
+    return conda_channel_url(channel)
+
+
+def pip_indexes() -> dict[str, str]:
+    config = configparser.RawConfigParser()
+    files = ["/etc/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf"]
+    with suppress(configparser.Error, UnicodeError):
+        config.read(map(os.path.expanduser, [*files, os.environ.get("PIP_CONFIG_FILE", "")]))
+    indexes = {}
+    for key in ("index-url", "extra-index-url"):
+        name = key.upper().replace("-", "_")
+        configured = (config.get(section, key, fallback="") for section in ("install", "global"))
+        found = (os.environ.get(f"UV_{name}"), os.environ.get(f"PIP_{name}"), *configured)
+        if value := next(filter(None, found), ""):
+            indexes[f"PIP_{name}"] = " ".join(value.split())
+    return indexes
+
+
+def apt_mirrors() -> dict[str, str]:
+    """Without logins: apt runs in the image itself, whose history keeps its build arguments."""
+    mirrors: dict[str, str] = {}
+    with suppress(KitError):
+        listing = ["apt-get", "indextargets", "--format", "$(LABEL)|$(REPO_URI)"]
+        for line in process.run(listing, what="list apt's sources").decode().splitlines():
+            label, _, url = without_logins(line).partition("|")
+            if label in _ARCHIVES and re.fullmatch(r"https?://[\w.:/~%+-]+", url):
+                mirrors.setdefault(_ARCHIVES[label], url.rstrip("/"))
+    return {name: url for name, url in mirrors.items() if not _OFFICIAL.match(url)}
+
+
+def _certificates(*paths: str | Path | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for path in dict.fromkeys(filter(None, paths)):
+        with suppress(OSError):
+            text = Path(path).read_text(errors="replace")
+            found |= {"".join(match[1].split()): match[0] for match in _CERTIFICATE.finditer(text)}
+    return found

@@ -1,0 +1,169 @@
+"""Getting a recipe's image onto the engine, once, and from there into a registry."""
+
+import io
+import logging
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from runner_agent.config.settings import Settings
+from runner_agent.containers.engine import Engine, asking_docker
+from runner_agent.errors import KitError, MachineError
+from runner_agent.files import try_lock, unlock_and_close
+from runner_agent.gpu.lease_dir import open_shared_file, prepare_lease_dir
+from runner_agent.images import network
+from runner_agent.images.base import base_identity, find_base
+from runner_agent.images.recipe import Recipe
+from runner_agent.process import Stop, call_or_abandon
+
+_log = logging.getLogger(__name__)
+_PROGRESS_SECONDS = 5  # between the lines that are shown of a step's own output
+_NOISE = re.compile(
+    r" ---> (?!Using cache)|Removing intermediate|Successfully |\[Warning\] One or more build"
+)
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class Stored(NamedTuple):
+    tag: str
+    how: Literal["unchanged", "pulled", "built"]
+
+
+class ImageStore:
+    def __init__(self, engine: Engine, settings: Settings, stop: Stop, say: Callable[[str], None]) -> None:
+        self._engine = engine
+        self._settings = settings
+        self._stop = stop
+        self._say = say
+
+    def ensure(
+        self, recipe: Recipe, registry: str = "", *, rebuild: bool = False, bootstrap: bool = False
+    ) -> Stored:
+        """Tags are set only after success, so a failed build leaves the last good image as it is."""
+        image = recipe.image
+        if image.architecture != os.uname().machine:
+            hint = f"build it on an {image.architecture} machine"
+            raise MachineError(f'image "{image.name}" is not for this machine', hint)
+        if (identity := base_identity(self._engine, recipe)) is None:
+            self._engine.image(recipe.base, self._stop, self._say)
+            identity = base_identity(self._engine, recipe)
+        tag = _tag(recipe, identity or "")
+        if not rebuild and self._engine.inspect_image(tag):
+            return Stored(tag, "unchanged")
+        with self._alone(tag):
+            if not rebuild and self._engine.inspect_image(tag):
+                return Stored(tag, "unchanged")
+            source = "" if rebuild else self._pull(tag, registry)
+            stored = Stored(tag, "pulled" if source else "built")
+            source = source or self._build(recipe, rebuild, bootstrap)
+            self._engine.tag(source, f"{tag.rpartition(':')[0]}:latest")
+            self._engine.tag(source, tag)
+        return stored
+
+    def push(self, tag: str, registry: str) -> list[str]:
+        """Under its hash, by which other hosts look for it, and as `latest`, for people."""
+        remote = _in_registry(tag, registry)
+        names = [remote, f"{remote.rpartition(':')[0]}:latest"]
+        for name in names:
+            self._say(f"pushing {name}")
+            self._engine.tag(tag, name)
+            self._engine.push(name, self._stop)
+        return names
+
+    def _pull(self, tag: str, registry: str) -> str:
+        if not registry:
+            return ""
+        try:
+            return self._engine.image(_in_registry(tag, registry), self._stop, self._say).id
+        except KitError as error:
+            self._say(f"{error.cause}; building it instead")
+            return ""
+
+    def _build(self, recipe: Recipe, rebuild: bool, bootstrap: bool) -> str:
+        with self._alone("base"):
+            base = find_base(self._engine, recipe, self._stop, self._say, bootstrap=bootstrap)
+        self._say(f"building image {recipe.image.name} on {base}")
+        arguments = network.build_arguments(self._settings) | {"BASE": base}
+
+        def build() -> str:
+            with asking_docker(f"build image {recipe.image.name}"):
+                events = self._engine.api.build(
+                    fileobj=io.BytesIO(recipe.dockerfile().encode()),
+                    buildargs=arguments,
+                    network_mode=network.network_mode(self._settings),
+                    nocache=rebuild,
+                    rm=True,
+                    forcerm=True,
+                    decode=True,
+                )
+                return self._follow(events, recipe)
+
+        return call_or_abandon(build, stop=self._stop)
+
+    def _follow(self, events: Iterator[dict[str, object]], recipe: Recipe) -> str:
+        last_lines: deque[str] = deque(maxlen=12)
+        built, pending, shown_at = "", "", time.monotonic()
+        for event in events:
+            self._stop.check()
+            *lines, pending = re.split(r"[\r\n]", pending + str(event.get("stream", "")))
+            for line in (network.without_logins(_ESCAPE.sub("", line)) for line in lines):
+                if step := re.match(r"Step \d+/\d+ : ", line):
+                    last_lines.clear()
+                    shown_at = time.monotonic()
+                    self._say(" ".join(line.split())[: step.end() + 70])
+                elif done := re.match(r"Successfully built (\w+)", line):
+                    built = done[1]
+                elif line.strip() and not _NOISE.match(line):
+                    last_lines.append(line.strip()[:300])
+                    _log.debug("%s", line)
+                    if time.monotonic() - shown_at > _PROGRESS_SECONDS:
+                        self._say(f"  {' '.join(line.split())[:100]}")
+                        shown_at = time.monotonic()
+            if problem := event.get("error"):
+                # The engine would quote the whole command.
+                cause = re.sub(
+                    r"(?s)^The command .* returned a non-zero code:", "a step exited with", str(problem)
+                )
+                raise KitError(
+                    "\n  ".join([f'cannot build image "{recipe.image.name}": {cause}', *last_lines]),
+                    "check its packages and its base, the network and the free disk space",
+                    recipe.image.where,
+                )
+        if not built:
+            raise MachineError(f'Docker ended the build of image "{recipe.image.name}" early', "see its log")
+        return built
+
+    @contextmanager
+    def _alone(self, subject: str) -> Iterator[None]:
+        """Among all the users of this machine. The kernel frees the lock if its holder dies."""
+        prepare_lease_dir(self._settings.lease_dir)
+        lock = open_shared_file(self._settings.lease_dir / f"image-{subject.rpartition(':')[2]}.lock")
+        try:
+            if not try_lock(lock):
+                self._say(f"waiting for another build ({subject})")
+                while not try_lock(lock):
+                    self._stop.sleep(0.2)
+            yield
+        finally:
+            unlock_and_close(lock)
+
+
+def present_image(engine: Engine, recipe: Recipe) -> tuple[str | None, int | None]:
+    """Its tag and size, if the engine has it. Nothing is pulled."""
+    if (identity := base_identity(engine, recipe)) is not None:
+        tag = _tag(recipe, identity)
+        if details := engine.inspect_image(tag):
+            return tag, details["Size"]
+    return None, None
+
+
+def _tag(recipe: Recipe, base_identity: str) -> str:
+    return f"gpu-runner/{recipe.image.name}:{recipe.digest(base_identity)}"
+
+
+def _in_registry(tag: str, registry: str) -> str:
+    return f"{registry}/{tag.partition('/')[2]}"

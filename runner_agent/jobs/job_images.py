@@ -1,0 +1,68 @@
+"""What a job's `image` stands for, and whether this machine's GPUs can run it."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner_agent.config.settings import Settings
+from runner_agent.containers.engine import Engine, Image
+from runner_agent.errors import MachineError
+from runner_agent.process import Stop
+
+if TYPE_CHECKING:  # loaded only for a name that could be the catalogue's
+    from runner_agent.gpu.nvml import Gpu
+    from runner_agent.images.catalogue import Catalogue
+    from runner_agent.images.recipe import Recipe
+
+
+class JobImages:
+    def __init__(self, engine: Engine, settings: Settings, folder: Path) -> None:
+        self.engine = engine
+        self._settings = settings
+        self._folder = folder
+        self._recipes: dict[str, Recipe | None] = {}
+
+    def admit(self, name: str, gpus: Sequence["Gpu"], count: int) -> None:
+        """Refuse now what would be refused after a long build."""
+        if name not in self._recipes:
+            self._recipes[name] = self._find_recipe(name)
+        if (recipe := self._recipes[name]) and count:
+            check_gpus(name, {"CUDA_VERSION": recipe.image.cuda}, gpus, count)
+
+    def obtain(self, name: str, stop: Stop, say: Callable[[str], None]) -> Image:
+        if (recipe := self._recipes[name]) is None:
+            return self.engine.image(name, stop, say)
+        from runner_agent.images.store import ImageStore
+
+        stored = ImageStore(self.engine, self._settings, stop, say).ensure(recipe, self._catalogue.registry)
+        return self.engine.image(stored.tag, stop, say)._replace(name=name)
+
+    @cached_property
+    def _catalogue(self) -> "Catalogue":
+        from runner_agent.images.catalogue import Catalogue
+
+        return Catalogue(folder=self._folder)
+
+    def _find_recipe(self, name: str) -> "Recipe | None":
+        if re.search("[:/@]", name):
+            return None
+        # No registry has "cuda12.7", so that is better answered with the names that the catalogue has.
+        if name in self._catalogue or (re.match(r"cuda\d", name) and not self.engine.inspect_image(name)):
+            return self._catalogue.recipe(name)
+        return None
+
+
+def check_gpus(image: str, env: Mapping[str, str], gpus: Sequence["Gpu"], count: int) -> list[str]:
+    """Refuse unless the driver and `count` of the GPUs can run the image. Returns warnings."""
+    if not env.get("CUDA_VERSION"):
+        return []
+    from runner_agent.gpu.nvml import driver_version
+    from runner_agent.images.compatibility import mismatches
+
+    by_gpu = [list(mismatches(image, env, driver_version(), gpu)) for gpu in gpus]
+    failures = [found[0] for found in by_gpu if found and found[0].status == "fail"]
+    if failures and len(gpus) - len(failures) < count:
+        raise MachineError(failures[0].actual, failures[0].remedy)
+    return [str(finding) for found in by_gpu for finding in found]

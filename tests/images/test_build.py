@@ -1,0 +1,195 @@
+"""Real builds, from Debian's and conda-forge's packages."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from runner_agent.config.settings import load_settings
+from runner_agent.images import network
+from runner_agent.images.catalogue import FILE_NAME
+from tests.support.images import docker, make_device_nodes
+from tests.support.kit import REPOSITORY
+from tests.support.registry import running_registry
+
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(2400)]
+
+ODD_TEXT = """$HOME `id` "a" 'b' \\ # {{ c }} é\\"""
+EXAMPLE = REPOSITORY / "examples/cuda-release"
+
+
+@pytest.fixture
+def name():
+    name = f"test-{os.urandom(4).hex()}"
+    yield name
+    for tag in docker("images", "--format={{.Repository}}:{{.Tag}}").split():
+        if name in tag:
+            docker("rmi", "--no-prune", tag)
+
+
+def define(kit, name, **keys):
+    kit.write(json.dumps({"images": {name: keys}}), FILE_NAME)
+
+
+def build(kit, name, *options):
+    return json.loads(kit("image", "build", name, "--bootstrap", "--json", *options).stdout)
+
+
+def details(tag):
+    return json.loads(docker("inspect", tag))[0]
+
+
+def verified(kit, name, status=0):
+    findings = json.loads(kit("image", "verify", name, "--no-gpu", "--json", status=status).stdout)[
+        "findings"
+    ]
+    return {finding["check"].removeprefix("image."): finding["status"] for finding in findings}
+
+
+def assert_really_manylinux2014(wheel):
+    assert wheel.name == "cuda_saxpy-1.0.0-py3-none-manylinux2014_x86_64.manylinux_2_17_x86_64.whl"
+    shown = subprocess.check_output([sys.executable, "-m", "auditwheel", "show", "--json", wheel])
+    assert json.loads(shown)["overall_tag"] == "manylinux_2_17_x86_64"
+
+
+def test_a_cuda_image_is_built_verified_and_makes_a_manylinux2014_wheel(kit, name):
+    # Without cuBLAS and its like, which are most of the size and nothing that the kit could get wrong.
+    define(kit, name, extends="cuda12.6", libraries=[])
+    build(kit, name)
+    passes = dict.fromkeys(("tools", "driver", "libraries", "compile", "glibc"), "pass")
+    assert verified(kit, name) == passes | {"gpu": "unknown"}
+
+    subprocess.run(["cp", "-r", f"{EXAMPLE}/.", kit.project], check=True)
+    text = (EXAMPLE / "manylinux2014.yml").read_text().replace("cuda12.6", name)
+    kit.run(
+        text.partition("  smoke:")[0]
+        + "      conda activate base\n      ! readelf -d build/*/*/*.so | grep PATH\n"
+    )
+    assert_really_manylinux2014(*(kit.out / "artifacts/release").iterdir())
+
+
+def test_caching_secrets_and_the_registry(kit, name):
+    keys = {"extends": "cuda13.0-runtime", "apt": "zip", "pip": ["six"], "env": {"ODD": ODD_TEXT}}
+    define(kit, name, **keys)
+    kit("image", "lock", name)
+    channel = network.conda_channel(load_settings())
+    kit.env |= {
+        "GPU_RUNNER_CONDA_CHANNEL": channel.replace("://", "://ci:tiger-lily@"),
+        "no_proxy": "tiger.example",
+    }
+
+    kit.write(f"jobs: {{a: {{image: {name}, script: 'zip -v; python -c \"import six\"; printenv ODD'}}}}")
+    rivals = [kit.start("run", f"--out=out{number}") for number in range(2)]
+    printed = ["".join(rival.communicate()) for rival in rivals]
+    assert [rival.returncode for rival in rivals] == [0, 0], printed
+    assert sorted("building image" in text for text in printed) == [False, True]
+    assert all(ODD_TEXT in text and "tiger-lily" not in text for text in printed)
+
+    first = build(kit, name, "--tag", f"{name}:mine")
+    assert (first["status"], details(f"{name}:mine")["Id"]) == ("unchanged", first["id"])
+    search = f"docker save {first['tag']} | tar -xO | grep -ac -e tiger-lily -e tiger.example"
+    assert subprocess.run(search, shell=True, capture_output=True, text=True).stdout == "0\n"
+    caches = "find /var/lib/apt/lists /var/cache/apt /opt/conda/pkgs /root/.cache /tmp -type f ! -name lock"
+    assert docker("run", "--rm", first["tag"], "sh", "-c", caches, check=False) == ""
+    assert details(first["tag"])["Config"]["Labels"]["gpu-runner.image.cuda"] == "13.0"
+    assert verified(kit, name) == {"tools": "pass", "driver": "pass", "libraries": "pass", "gpu": "unknown"}
+
+    define(kit, name, **keys | {"pip": ["six", "iniconfig"]})
+    kit("image", "lock", name)
+    second = build(kit, name)
+    layers = [details(image["tag"])["RootFS"]["Layers"] for image in (first, second)]
+    assert (layers[0][:-1] == layers[1][:-1], first["tag"] == second["tag"]) == (True, False)
+
+    lock = (kit.project / "gpu-runner-images.lock").rename(kit.project / "kept")
+    define(kit, name, **keys | {"apt": "no-such-package"})
+    assert "no-such-package" in kit("image", "build", name, status=1).stderr.partition("error: ")[2]
+    assert details(f"gpu-runner/{name}:latest")["Id"] == second["id"]
+
+    lock.rename(kit.project / "gpu-runner-images.lock")
+    define(kit, name, **keys | {"pip": ["six", "iniconfig"]})
+    with running_registry(kit.root / "registry") as registry:
+        kit.env["GPU_RUNNER_IMAGE_REGISTRY"] = registry
+        pushed = json.loads(kit("image", "push", name, "--json").stdout)["pushed"]
+        docker("rmi", *pushed, second["tag"], f"gpu-runner/{name}:latest")
+        output = kit("run").stdout
+    assert (f"pulling {pushed[0]}" in output, "building" in output, ODD_TEXT in output) == (True, False, True)
+    assert "cannot push" in kit("image", "push", name, status=1).stderr
+
+
+def test_a_gpu_job_is_refused_an_image_that_the_host_cannot_run(kit, with_gpus, image, name):
+    gpus = with_gpus(1)
+    gpus.driver = "550.54.14"
+    gpus.save()
+    refused = kit("exec", "--gpus=1", "--image=cuda13.0", "true", status=3).stderr
+    assert "cuda13.0 has CUDA 13.0, which needs driver 580 or later, but this host has 550.54.14" in refused
+    assert "building" not in refused
+    assert "there is no image" in kit("exec", "--image=cuda12.7", "true", status=2).stderr
+
+    subprocess.run(
+        ["docker", "build", "-qt", name, "-"], input=f"FROM {image}\nENV CUDA_VERSION=12.4.1".encode()
+    )
+    make_device_nodes(kit.root / "dev", image, [0])
+    kit("exec", "--gpus=1", f"--image={name}", "true")
+    gpus.set(0, capability=37)
+    assert (
+        "5.0 or later, but GPU 0 (A10G) has 3.7"
+        in kit("exec", "--gpus=1", f"--image={name}", "true", status=3).stderr
+    )
+    assert [gpu["state"] for gpu in kit.gpus()] == ["free"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "catalogued",
+    ["cpu", "cpu-runtime"]
+    + [
+        f"cuda{cuda}{variant}"
+        for cuda in ("12.6", "12.8", "13.0")
+        for variant in ("", "-runtime", "-cudnn-nccl")
+    ],
+)
+def test_the_whole_catalogue(kit, catalogued):
+    built = build(kit, catalogued)
+    assert verified(kit, catalogued).keys() >= {"tools", "driver"}
+    if catalogued == "cuda12.6":
+        assert built["bytes"] < 2.5e9
+        kit("run", EXAMPLE / "manylinux2014.yml", "--no-gpu")
+        assert_really_manylinux2014(*(kit.out / "artifacts/release").iterdir())
+    if catalogued.endswith("nccl"):
+        source = "int both(int* n) { return cudnnGetVersion() + ncclGetVersion(n); }"
+        kit.write(f"#include <cudnn.h>\n#include <nccl.h>\n{source}", "a.cu")
+        script = """
+            nvcc --shared -Xcompiler=-fPIC a.cu -lcudnn -lnccl -o a.so
+            python -c 'import ctypes; ctypes.CDLL("./a.so")'
+        """
+        kit("exec", f"--image={catalogued}", "--", "sh", "-ec", script)
+
+
+@pytest.mark.slow
+def test_plain_docker_builds_on_a_base_that_has_cuda_and_verify_finds_its_faults(kit, name):
+    base = f"{name}-base"
+    faults = "ENV NVIDIA_VISIBLE_DEVICES=all LD_LIBRARY_PATH=/usr/local/cuda/lib64/stubs\nUSER 1000"
+    moved = (
+        "RUN rm -r /usr/local/cuda* /opt/conda; mv /opt/toolchain /usr/local/cuda; "
+        "find /usr/local/cuda/bin -lname '*conda-linux*' -delete"
+    )
+    define(kit, name, extends="cuda12.6", libraries=[])
+    dockerfile = f"FROM {build(kit, name)['tag']}\nENV BASH_ENV=\n{moved}\n{faults}"
+    subprocess.run(["docker", "build", "-qt", base, "-"], input=dockerfile.encode(), check=True)
+
+    define(kit, name, **{"base": base, "cuda": "12.6", "cuda-source": "base", "glibc": "2.17"})
+    arguments = [f"--build-arg={key}" for key in network.build_arguments(load_settings())]
+    subprocess.run(
+        ["docker", "build", "-qt", f"{name}:plain", "--network=host", *arguments, "-"],
+        input=kit("image", "render", name).stdout.encode(),
+        env=os.environ | network.build_arguments(load_settings()),
+        check=True,
+    )
+    assert "NVIDIA_VISIBLE_DEVICES=void" in details(f"{name}:plain")["Config"]["Env"]
+    found = verified(kit, name, status=1)
+    assert (found["driver"], found["compile"], found["glibc"]) == ("fail", "pass", "pass")
+
+    define(kit, name, base=base, cuda="11.8", flavour="runtime")
+    assert "the base image has no CUDA 11.8" in kit("image", "build", name, status=1).stderr

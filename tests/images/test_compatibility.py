@@ -1,0 +1,32 @@
+import pytest
+
+from runner_agent.gpu.nvml import Gpu
+from runner_agent.images.compatibility import mismatches
+
+FORWARD_COMPATIBLE = "cuda>=13.0 brand=tesla,driver>=535,driver<536"
+
+
+@pytest.mark.parametrize(
+    ("cuda", "driver", "capability", "expected"),
+    [
+        ("12.6", "525.60.13", "5.0", []),
+        ("12.8.1", "525.60.12", "8.6", [("image.driver", "fail")]),
+        ("13.0", "575.51.03", "8.6", [("image.driver", "fail")]),
+        ("13.2", "580.65.06", "12.0", []),
+        ("13.0", "580.178.04", "7.0", [("image.gpu", "fail")]),
+        ("12.6", "580.178.04", "10.0", [("image.gpu", "warn")]),
+        ("11.8.0", "1000.1", "9.0", []),
+        ("13.0", "", None, []),
+        ("", "450.1", "3.0", []),
+        ("14.0", "580.178.04", "8.6", []),
+    ],
+)
+def test_drivers_and_gpus(cuda, driver, capability, expected):
+    found = mismatches("a", {"CUDA_VERSION": cuda}, driver, Gpu(0, "GPU-0", compute_capability=capability))
+    assert [(finding.check, finding.status) for finding in found] == expected
+
+
+@pytest.mark.parametrize(("driver", "count"), [("535.261.03", 0), ("550.54.14", 1)])
+def test_an_image_with_its_own_driver_libraries_runs_on_the_branches_that_it_lists(driver, count):
+    env = {"CUDA_VERSION": "13.0.1", "NVIDIA_REQUIRE_CUDA": FORWARD_COMPATIBLE}
+    assert len(list(mismatches("a", env, driver, Gpu(0, "GPU-0")))) == count

@@ -1,0 +1,47 @@
+import json
+
+import pytest
+
+from runner_agent.errors import InputError
+from runner_agent.images.catalogue import FILE_NAME, Catalogue
+
+DEFINITION = "images: {mine: {extends: cuda12.6, pip: [iniconfig]}}"
+
+
+def test_a_lock_fixes_every_package_and_a_change_renews_only_its_part(kit):
+    kit.write(DEFINITION, FILE_NAME)
+    unlocked = kit("image", "render", "mine").stdout
+    kit("image", "lock", "mine")
+    path = kit.project / "gpu-runner-images.lock"
+    before = json.loads(path.read_text())["images"]["mine/x86_64"]
+    assert "://" not in path.read_text()
+    assert any(file.startswith("linux-64/cuda-nvcc-tools-12.6.") for file in before["toolchain"]["locked"])
+    rendered = kit("image", "render", "mine").stdout
+    pins = [pin for part in before.values() for pin in part["locked"]]
+    assert [pin for pin in pins if pin not in rendered or pin in unlocked] == []
+
+    kit.write(DEFINITION.replace("iniconfig", "iniconfig, six"), FILE_NAME)
+    assert "has changed since it was locked, in: pip" in kit("image", "render", "mine", status=2).stderr
+    assert kit("image", "lock", "mine").stderr == "gpu-runner: mine: resolving pip\n"
+    after = json.loads(path.read_text())["images"]["mine/x86_64"]
+    assert (after["toolchain"], len(after["pip"]["locked"])) == (before["toolchain"], 2)
+
+    kit.write(DEFINITION.replace("pip: [iniconfig]", "conda: no-such-package"), FILE_NAME)
+    assert "no-such-package" in kit("image", "lock", "mine", status=1).stderr
+    assert json.loads(path.read_text())["images"]["mine/x86_64"] == after
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("<<<<<<< HEAD", "lock:1: not valid JSON"),
+        ("[]", "not a lock of images"),
+        ('{"format": 2}', "its format is 2"),
+        ('{"format": 1, "images": {"cpu/x86_64": {"tools": {"locked": ["$(reboot)"]}}}}', "is damaged"),
+        ('{"format": 1, "images": {"cpu/x86_64": 3}}', "is damaged"),
+    ],
+)
+def test_a_bad_lock_is_refused(tmp_path, text, message):
+    (tmp_path / "gpu-runner-images.lock").write_text(text)
+    with pytest.raises(InputError, match=message):
+        Catalogue(folder=tmp_path, architecture="x86_64").recipe("cpu")
