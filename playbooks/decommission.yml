@@ -1,10 +1,19 @@
 - name: Remove the kit from runner hosts
-  hosts: "{{ 'gpu_runners' if 'gpu_runners' in groups else 'all' }}"
+  # An inventory with other groups than all and ungrouped may hold machines that are no runners.
+  hosts: "{{ 'all' if 'gpu_runners' not in groups and (groups | length == 2 or ansible_limit is defined) else 'gpu_runners' }}"
   become: true
   gather_facts: false
+  vars:
+    __decommission_purge: "{{ gpu_runner_purge | default(false) | bool }}"
+  roles:
+    - gpu_runner.kit.common
   tasks:
-    - name: Remove the registry logins
-      ansible.builtin.import_role: {name: gpu_runner.kit.container_runtime, tasks_from: remove_logins}
+    - name: Take back the registry logins, the docker group and the accounts
+      gpu_runner.kit.docker_access:
+        remove: "{{ 'homes' if __decommission_purge else 'accounts' }}"
+
+    - name: Remove the network and system settings
+      ansible.builtin.import_tasks: tasks/remove_settings.yml
 
     - name: Find the kit's services
       ansible.builtin.find:
@@ -20,7 +29,7 @@
       loop: "{{ __decommission_units.files | map(attribute='path') }}"
 
     - name: Delete the data
-      when: gpu_runner_purge | default(false) | bool
+      when: __decommission_purge
       ansible.builtin.include_tasks: tasks/purge.yml
 
     - name: Find the kit's links on PATH

@@ -1,5 +1,6 @@
 - name: Provision runner hosts
-  hosts: "{{ 'gpu_runners' if 'gpu_runners' in groups else 'all' }}"
+  # An inventory with other groups than all and ungrouped may hold machines that are no runners.
+  hosts: "{{ 'all' if 'gpu_runners' not in groups and (groups | length == 2 or ansible_limit is defined) else 'gpu_runners' }}"
   become: true
   gather_facts: false
   pre_tasks:
@@ -10,6 +11,8 @@
       ansible.builtin.import_role: {name: gpu_runner.kit.container_runtime, tasks_from: preflight}
     - name: Preflight of build_tools
       ansible.builtin.import_role: {name: gpu_runner.kit.build_tools, tasks_from: preflight}
+    - name: Preflight of runner_agent
+      ansible.builtin.import_role: {name: gpu_runner.kit.runner_agent, tasks_from: preflight}
   roles:
     - gpu_runner.kit.host_base
     - gpu_runner.kit.nvidia_driver
@@ -17,7 +20,7 @@
     - gpu_runner.kit.build_tools # with runner_agent
   post_tasks:
     - name: Self-test
-      when: runner_agent_self_test and not (__common_baking or ansible_check_mode)
+      when: runner_agent_self_test | bool and not (__common_baking or ansible_check_mode)
       ansible.builtin.import_role: {name: gpu_runner.kit.runner_agent, tasks_from: self_test}
     - name: Make the disk fit to be an image
       when: __common_baking

@@ -89,6 +89,10 @@ def test_a_preflight_stops_before_any_change(fleet):
     assert "patchelf 0.18.0 will not do" in outcome["cause"]
 
 
+def test_a_folder_with_other_peoples_files_does_not_become_scratch_space(fleet):
+    assert "holds files" in fleet.provision(status=1, host_base_scratch_dir="/home/admin")["cause"]
+
+
 def test_settings_that_docker_refuses_leave_it_running_on_the_old_ones(fleet, machine):
     before = machine.file(DAEMON_JSON).content_string
     assert "no-such" in fleet.provision(status=1, container_runtime_daemon_settings={"no-such": 1})["cause"]
@@ -96,15 +100,21 @@ def test_settings_that_docker_refuses_leave_it_running_on_the_old_ones(fleet, ma
     assert machine.service("docker").is_running
 
 
-def test_a_restart_that_a_killed_run_owed_is_made_by_the_next(fleet, machine):
+def test_a_restart_that_a_killed_run_owed_is_made_by_the_next_and_dropped_access_is_taken_back(
+    fleet, machine
+):
     settings = {"container_runtime_daemon_settings": {"labels": ["pool=a"]}}
+    settings["container_runtime_users"] = ["admin"]
+    machine.check_output("echo '# edited' >>/etc/systemd/system/docker.service.d/80-gpu-runner.conf")
     agent = fleet.start("provision", **settings)
-    assert any("Merge the settings" in line for line in agent.stderr)
+    assert any("Set Docker's proxy" in line for line in agent.stderr)
     agent.kill()
     agent.communicate()
     time.sleep(1)
-    fleet.provision(**settings)
+    assert any("Give the users Docker" in task for task in fleet.provision(**settings)["changes"])
     assert "pool=a" in machine.check_output("docker info")
+    assert "docker" not in machine.user("research").groups
+    assert 'auth"' not in machine.file("/home/research/.docker/config.json").content_string
 
 
 def test_decommission_keeps_data_unless_told(fleet, machine):
@@ -115,7 +125,11 @@ def test_decommission_keeps_data_unless_told(fleet, machine):
         "ls /usr/local/bin /opt; systemctl list-unit-files 'gpu-runner*' --no-legend || true"
     ).split() == ["/opt:", "nvml", "/usr/local/bin:"]
     assert 'auth"' not in machine.file("/home/admin/.docker/config.json").content_string
+    assert ("docker" in machine.user("admin").groups, machine.user("research").exists) == (False, False)
+    assert machine.check_output("grep -rl gpu-runner /etc/environment /etc/apt /etc/systemd; true") == ""
     assert data.exists
+    assert machine.file("/home/research").user == "root"
     assert fleet.run("decommission")["status"] == "unchanged"
     fleet.run("decommission", "--purge")
     assert not data.exists
+    assert machine.check_output("ls /home") == "admin"

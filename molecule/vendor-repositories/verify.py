@@ -56,6 +56,15 @@ def test_a_driver_that_does_not_compile_is_explained_and_undone(fleet, machine):
     assert_whole_driver(machine, DEFAULT)
 
 
+def test_a_download_that_fails_leaves_the_working_driver_alone(fleet, machine):
+    package = machine.check_output(f"ls /srv/repositories/cuda/*/*/libcuda1_{OLDER}*")
+    machine.check_output(f"mv {package} /tmp/set-aside; : >/var/log/dpkg.log")
+    assert "could not be installed" in fleet.provision(status=1, nvidia_driver_version=OLDER)["cause"]
+    machine.check_output(f"mv /tmp/set-aside {package}")
+    assert "nvidia" not in machine.file("/var/log/dpkg.log").content_string
+    assert_whole_driver(machine, DEFAULT)
+
+
 def test_going_back_moves_the_whole_set_and_it_then_stays(fleet, machine):
     # A toolkit that is not on offer ends the run after the driver, which spares the time of the other roles.
     for variables in ({"nvidia_driver_version": OLDER}, {}):

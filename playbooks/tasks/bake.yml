@@ -1,6 +1,3 @@
-- name: Remove the registry logins
-  ansible.builtin.import_role: {name: gpu_runner.kit.container_runtime, tasks_from: remove_logins}
-
 - name: Make new SSH host keys at first boot
   ansible.builtin.copy:
     dest: /etc/systemd/system/gpu-runner-host-keys.service

@@ -1,20 +1,13 @@
-- name: Read where the scratch space is
-  ansible.builtin.slurp:
-    src: /etc/gpu-runner/scratch.json
-  failed_when: false
-  register: __decommission_scratch
-
+# The folder was new or empty when the kit took it.
 - name: Delete the scratch space's contents
-  when: __decommission_scratch.content is defined
-  vars:
-    __decommission_folder: "{{ (__decommission_scratch.content | b64decode | from_json).folder }}"
+  when: __common_host.scratch_dir | length > 0
   ansible.builtin.shell:
     cmd: |
       set -e
-      folder={{ __decommission_folder | quote }}
+      folder={{ __common_host.scratch_dir | quote }}
       if [ -d "$folder/docker" ]; then systemctl stop docker.socket docker; fi
       find "$folder" -xdev -mindepth 1 -delete
-    removes: "{{ __decommission_folder }}"
+    removes: "{{ __common_host.scratch_dir }}"
 
 - name: Delete the leases and the host's state
   ansible.builtin.file:

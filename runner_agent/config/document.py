@@ -1,6 +1,7 @@
 """Loading YAML into nodes: any usual encoding, no guessing of types, and bounded cost."""
 
 import codecs
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,9 +59,16 @@ def _encoding_of(raw: bytes) -> str:
 
 def parse_document(text: str, name: str) -> Node:
     builder = _Builder(name)
+    for event in parse_events(text, name):
+        builder.take(event)
+    if builder.root is None:
+        raise InputError("the file is empty", "save it with its contents first", Location(name, 1))
+    return builder.root
+
+
+def parse_events(text: str, name: str) -> Iterator[yaml.Event]:
     try:
-        for event in yaml.parse(text, Loader=_LOADER):
-            builder.take(event)
+        yield from yaml.parse(text, Loader=_LOADER)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None
     except yaml.reader.ReaderError as error:
@@ -68,9 +76,6 @@ def parse_document(text: str, name: str) -> Node:
         raise InputError(
             f"control character U+{error.character:04X} is not allowed", "delete it", Location(name, line)
         ) from None
-    if builder.root is None:
-        raise InputError("the file is empty", "save it with its contents first", Location(name, 1))
-    return builder.root
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputError:

@@ -1,21 +1,22 @@
 """Writing a first inventory, and checking any inventory before a host is touched."""
 
+import codecs
 import difflib
 import json
+import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from runner_agent import process
+from runner_agent.config.document import parse_events, read_text
 from runner_agent.config.nodes import Location
-from runner_agent.errors import InputError, suggest
+from runner_agent.errors import InputError
+from runner_agent.fleet.variables import has_our_prefix, known_variables, problem_with
 
 GROUP = "gpu_runners"
-_PLAYBOOK_VARIABLES = {"gpu_runner_bake": {"type": "bool"}, "gpu_runner_purge": {"type": "bool"}}
 _MOST_SEARCHED_BYTES = 4 << 20
 
 
@@ -29,79 +30,87 @@ def write_first_inventory(path: Path) -> None:
 
 
 def checked_hosts(
-    sources: Sequence[str], options: Sequence[str], env: Mapping[str, str], collection: Path
+    sources: Sequence[str],
+    options: Sequence[str],
+    env: Mapping[str, str],
+    collection: Path,
+    show: Callable[[str, str], None],
 ) -> list[str]:
     """The hosts that a playbook would reach. Ansible itself reads the inventory, so any kind works."""
+    listing = _listing(sources, options, env)
+    hosts = _runners(listing, any(option.startswith("--limit") for option in options), sources[0])
+    known = known_variables(collection)
+    checked: set[str] = set()
+    for host in hosts:
+        for name, value in listing["_meta"]["hostvars"].get(host, {}).items():
+            if (entry := json.dumps([name, value])) in checked:
+                continue
+            checked.add(entry)
+            if problem := problem_with(name, value, known):
+                raise InputError(*problem, _find(name, sources) or f"host {host}")
+            if name not in known and has_our_prefix(name, known):
+                show(host, f"warning: {name} is not a variable of the kit, and has no effect on it")
+    return hosts
+
+
+def without_excerpts(lines: Iterable[str]) -> list[str]:
+    """Ansible quotes the lines around a fault, and they may hold a password."""
+    return [line for line in lines if line.strip() and not re.match(r"\s*(\d+( |$)|\^)", line)]
+
+
+def _listing(sources: Sequence[str], options: Sequence[str], env: Mapping[str, str]) -> dict[str, Any]:
     for source in sources:
         if "," not in source and not Path(source).exists():
             raise InputError(
                 "there is no such inventory", "check the path, or write one with `gpu-runner init`", source
             )
-    listing = json.loads(
-        process.run(
+        if os.path.isfile(source):
+            _check_syntax(Path(source))
+    try:
+        printed = process.run(
             [sys.executable, "-m", "ansible", "inventory", "--list", *options],
             what="read the inventory",
             env={**env, "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true"},
             error=InputError,
         )
-    )
-    hosts = list(dict.fromkeys(_members(listing, GROUP if _is_listed(listing, GROUP) else "all")))
-    if not hosts:
+    except InputError as error:
+        for path in _files(sources):  # Ansible does not say which one is at fault
+            _check_syntax(path)
         raise InputError(
-            "the inventory selects no host", f"add hosts to the group {GROUP}, and check --limit", sources[0]
-        )
-    known = known_variables(collection)
-    checked: set[str] = set()
-    for host in hosts:
-        for name, value in listing["_meta"]["hostvars"].get(host, {}).items():
-            if (entry := json.dumps([name, value])) not in checked:
-                checked.add(entry)
-                if problem := _problem_with(name, value, known):
-                    raise InputError(*problem, _find(name, sources) or f"host {host}")
-    return hosts
+            "\n".join(without_excerpts(error.cause.splitlines())), "correct what it names"
+        ) from None
+    return dict(json.loads(printed))
 
 
-def known_variables(collection: Path) -> dict[str, dict[str, Any]]:
-    known: dict[str, dict[str, Any]] = dict(_PLAYBOOK_VARIABLES)
-    for path in sorted((collection / "roles").glob("*/meta/argument_specs.yml")):
-        known |= yaml.safe_load(path.read_bytes())["argument_specs"]["main"]["options"]
-    return known
+def _check_syntax(path: Path) -> None:
+    """Ansible tries each of its readers in turn, and ends with the complaint of the wrong one."""
+    if os.access(path, os.X_OK) or path.stat().st_size > _MOST_SEARCHED_BYTES:
+        return
+    with open(path, "rb") as file:
+        start = file.read(3)
+    is_yaml = path.suffix in (".yml", ".yaml")
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (
+        start == codecs.BOM_UTF8 and not is_yaml and path.suffix != ".json"
+    ):
+        cause = "Ansible cannot read a file that starts with this byte order mark"
+        raise InputError(cause, "save it as UTF-8 without one", Location(str(path), 1))
+    if is_yaml:
+        for _ in parse_events(read_text(path, _MOST_SEARCHED_BYTES), str(path)):
+            pass
 
 
-def _problem_with(name: str, value: Any, known: Mapping[str, Mapping[str, Any]]) -> tuple[str, str] | None:
-    """Values are never quoted back, because some are passwords."""
-    from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
-
-    if name not in known:
-        ours = name.startswith(tuple({"_".join(key.split("_")[:2]) + "_" for key in known}))
-        if ours or difflib.get_close_matches(name, known, cutoff=0.92):
-            return f'unknown variable "{name}"', suggest(name, known, "variables")
-        return None
-    if re.search(r"\{\{|__ansible_(vault|unsafe)", json.dumps(value)):
-        return None  # known only when the role runs, which checks it then
-    spec = known[name]
-    # YAML has already made 1.20 into 1.2, 0123 into 83 and no into false.
-    texts = (
-        value
-        if isinstance(value, list) and spec.get("elements") == "str"
-        else [value] * (spec["type"] == "str")
+def _runners(listing: Mapping[str, Any], limited: bool, where: str) -> list[str]:
+    """The same choice as the playbooks make."""
+    groups = {name for entry in listing.values() for name in entry.get("children", ())} - {"ungrouped"}
+    if groups and GROUP not in groups and not limited:
+        near = difflib.get_close_matches(GROUP, groups, n=1)
+        hint = f'rename "{near[0]}"' if near else "put the runners in it, or name them with --limit"
+        raise InputError(f"the inventory has groups, but none is called {GROUP}", hint, where)
+    if hosts := list(dict.fromkeys(_members(listing, GROUP if GROUP in groups else "all"))):
+        return hosts
+    raise InputError(
+        "the inventory selects no host", f"add hosts to the group {GROUP}, and check --limit", where
     )
-    if any(not isinstance(text, str) for text in texts):
-        return f"{name} must be text, but YAML reads it as something else", "put it in quotes"
-    if spec["type"] in ("list", "dict") and type(value).__name__ != spec["type"]:
-        return (
-            f"{name} must be a {'list' if spec['type'] == 'list' else 'mapping'}",
-            "see the manual's role variables",
-        )
-    if "choices" in spec and value not in spec["choices"]:
-        return f'{name} cannot be "{value}"', suggest(value, spec["choices"], "values")
-    if ArgumentSpecValidator({name: spec}).validate({name: value}).error_messages:
-        return f"{name} is not a valid {spec['type']}", spec.get("description", "write true or false")
-    return None
-
-
-def _is_listed(listing: Mapping[str, Any], group: str) -> bool:
-    return any(group in entry.get("children", ()) for entry in listing.values())
 
 
 def _members(listing: Mapping[str, Any], group: str) -> Iterator[str]:
@@ -115,13 +124,18 @@ def _members(listing: Mapping[str, Any], group: str) -> Iterator[str]:
 
 def _find(name: str, sources: Sequence[str]) -> Location | None:
     """The first line that sets a variable. Ansible's listing does not keep it."""
-    for source in map(Path, sources):
+    for path in _files(sources):
+        text = path.read_bytes().decode(errors="replace")
+        if match := re.search(rf"(?m)^[^#\n]*\b{re.escape(name)}[\"']? *[:=]", text):
+            return Location(str(path), text.count("\n", 0, match.start()) + 1)
+    return None
+
+
+def _files(sources: Sequence[str]) -> Iterator[Path]:
+    for source in (Path(source) for source in sources if os.path.exists(source)):
         beside = (
             path for folder in ("group_vars", "host_vars") for path in (source.parent / folder).rglob("*")
         )
         for path in (source, *source.rglob("*"), *beside):
             if path.is_file() and path.stat().st_size < _MOST_SEARCHED_BYTES:
-                text = path.read_bytes().decode(errors="replace")
-                if match := re.search(rf"(?m)^[^#\n]*\b{re.escape(name)}[\"']? *[:=]", text):
-                    return Location(str(path), text.count("\n", 0, match.start()) + 1)
-    return None
+                yield path

@@ -1,5 +1,6 @@
 """What a playbook did to each host, gathered from Ansible's events."""
 
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -55,7 +56,9 @@ class Outcomes:
         )
         if not succeeded:
             outcome.cause = _cause(task, result)
-        elif result.get("changed") and not task.startswith("See whether"):
+        elif task.startswith("Say "):
+            self._show(outcome.host, textwrap.indent(str(result.get("msg", "")), "  "))
+        elif result.get("changed"):
             outcome.changes.append(task)
             self._show(outcome.host, f"  changed: {task}")
 
@@ -82,4 +85,4 @@ def _cause(task: str, result: Mapping[str, Any]) -> str:
     if "host key" in text.lower():
         text += " Connect once with ssh, to check and accept the host's key."
     # The roles' own checks say it all; anything else needs its task for context.
-    return text if task.startswith(("Check ", "Report ")) else f"{task}: {text}"
+    return text if task.startswith(("Check ", "Report ", "Merge the settings")) else f"{task}: {text}"

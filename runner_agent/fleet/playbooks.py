@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from runner_agent.errors import InputError
 from runner_agent.files import temporary_folder
 from runner_agent.fleet.collection import link_collection
-from runner_agent.fleet.inventory import checked_hosts
+from runner_agent.fleet.inventory import checked_hosts, without_excerpts
 from runner_agent.fleet.outcomes import Outcome, Outcomes
 from runner_agent.process import call_with_signals
 
@@ -41,7 +41,7 @@ def run_playbook(
         options += (
             [f"--vault-password-file={target.vault_password_file}"] if target.vault_password_file else []
         )
-        outcomes = Outcomes(checked_hosts(target.inventories, options, env, collection), show)
+        outcomes = Outcomes(checked_hosts(target.inventories, options, env, collection, show), show)
 
         options += (
             [f"--become-password-file={target.become_password_file}"] if target.become_password_file else []
@@ -54,7 +54,9 @@ def run_playbook(
         argv = ["-m", "ansible", "playbook", f"gpu_runner.kit.{name}", *options]
         call_with_signals(lambda: _run(argv, env, folder, outcomes, lambda: bool(signals)), signals.append)
     if not outcomes.finished and not signals:
-        raise InputError("\n  ".join(["Ansible stopped:", *outcomes.complaints]), "correct what it names")
+        raise InputError(
+            "\n  ".join(["Ansible stopped:", *without_excerpts(outcomes.complaints)]), "correct what it names"
+        )
     return list(outcomes.by_host.values()), next(iter(signals), None)
 
 
@@ -90,6 +92,7 @@ def _environment(collections: Path, mitogen: bool) -> dict[str, str]:
     env = {
         # ansible-runner would turn this off. The user's ansible.cfg decides, and by default it is on.
         "ANSIBLE_HOST_KEY_CHECKING": str(constants.HOST_KEY_CHECKING),
+        "PYTHONWARNINGS": "ignore",  # those of Ansible's own libraries would bury its errors
         "ANSIBLE_PIPELINING": "true",
         "ANSIBLE_NOCOLOR": "true",
         "ANSIBLE_PYTHON_INTERPRETER": "/usr/bin/python3",
@@ -100,5 +103,4 @@ def _environment(collections: Path, mitogen: bool) -> dict[str, str]:
         env["ANSIBLE_STRATEGY_PLUGINS"] = str(Path(spec.origin).parent / "plugins" / "strategy")
         env["ANSIBLE_STRATEGY"] = "mitogen_free"
     env |= os.environ
-    others = env.get("ANSIBLE_COLLECTIONS_PATH", "~/.ansible/collections:/usr/share/ansible/collections")
-    return env | {"ANSIBLE_COLLECTIONS_PATH": f"{collections}:{others}"}
+    return env | {"ANSIBLE_COLLECTIONS_PATH": ":".join([str(collections), *constants.COLLECTIONS_PATHS])}

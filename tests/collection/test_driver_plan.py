@@ -11,7 +11,7 @@ for name in ("gpus", "platforms"):
 PLATFORMS = TABLES["__common_platforms"]
 DEFAULTS = yaml.safe_load((REPOSITORY / "roles/nvidia_driver/defaults/main.yml").read_text())
 HOST = {"platform": "debian-12", "packages": {}, "kernels": {"6.1.0-9-amd64": []}}
-HOST |= dict.fromkeys(("ec2", "nvswitch", "run_file_install", "secure_boot"), False)
+HOST |= dict.fromkeys(("ec2", "nvswitch", "run_file_install", "secure_boot", "driver_pinned"), False)
 V100, A10G, H100, B200, G7, FUTURE = "1db5", "2237", "2330", "2901", "2c3a", "4fff"
 
 
@@ -31,6 +31,12 @@ def plan(*ids, host=None, subsystem="0000", **settings):
         (plan(A10G, host={"ec2": True}, branch=615), {"flavour": "open", "gsp_off": False}),
         (plan(G7), {"flavour": "open", "branch": 595}),
         (plan(FUTURE), {"flavour": "open"}),
+        (plan(pci_ids=["10DE:1DB5", "0x2237"]), {"flavour": "proprietary"}),
+        (plan(H100, host={"platform": "debian-13"}), {"branch": 595}),
+        (
+            plan(H100, host={"packages": {"nvidia-dkms-580-open": "580.1"}, "driver_pinned": True}),
+            {"branch": 580},
+        ),
         (plan(B200, B200), {"tools": ["nvlsm", "infiniband-diags"], "fabric_manager": True}),
         (plan(H100, source="distribution"), {"flavour": "proprietary", "branch": 535, "version": ""}),
         (
@@ -64,6 +70,12 @@ def test_the_driver_follows_the_gpus_and_what_is_installed(chosen, expected):
         (plan(H100, branch=777), "No version is known"),
         (plan(H100, branch=595, version="580.1"), "Set only one"),
         (plan("102d"), "legacy driver"),
+        (plan(pci_ids=["A10G"]), "four hex digits"),
+        (plan(H100, version="latest"), "an exact version"),
+        (
+            plan(H100, host={"platform": "ubuntu-24.04", "packages": {"nvidia-driver-550": "550.1"}}),
+            "would mix",
+        ),
         (plan("27b8", subsystem="1733"), "GRID"),
         (plan(H100, host={"secure_boot": True}), "Secure Boot"),
         (plan(H100, host={"nvswitch": True}, source="distribution"), "no fabric manager"),
@@ -97,3 +109,11 @@ def test_headers_cover_these_kernels_and_later_ones():
 def test_a_package_at_another_version_is_missing():
     installed = {"a": "5:1.2-1", "b": "1.3-1"}
     assert missing_packages(["a=1.2-*", "b=1.2-*", "b", "c", "c"], installed) == ["b=1.2-*", "c"]
+    assert missing_packages(["kernel-devel=5.1-1"], {"kernel-devel": "5.1-1 5.2-1"}) == []
+
+
+@pytest.mark.parametrize(("options", "reason"), [([], ""), (["A=1"], "the driver's options have changed")])
+def test_only_other_options_than_the_loaded_ones_need_a_reboot(options, reason):
+    host = {"loaded_version": "580.178.04", "loaded_flavour": "open", "module_options": ""}
+    host |= {"nouveau_loaded": False, "options_pending": False}
+    assert driver.reboot_reason(host, plan(H100, module_options=options)) == reason

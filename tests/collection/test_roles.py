@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import zipfile
@@ -7,7 +8,9 @@ import yaml
 from uv import find_uv_bin
 
 import runner_agent
+from runner_agent.collection.plugins.modules.docker_access import by_registry, client_settings
 from runner_agent.collection.plugins.modules.docker_settings import combine
+from runner_agent.fleet.variables import known_variables
 from tests.support.kit import REPOSITORY
 
 
@@ -53,3 +56,28 @@ def test_dockers_settings_rank_the_inventory_over_the_host_over_the_defaults():
     merged = combine(own, defaults, {"mtu": 9000, "debug": None})
     assert merged == {"log-opts": {"max-size": "1g", "max-file": "3"}, "data-root": "/big", "mtu": 9000}
     assert "log-opts" not in combine({"log-driver": "journald"}, defaults, {})
+
+
+def test_a_swarm_node_gets_no_live_restore(tmp_path):
+    (tmp_path / "swarm").mkdir()
+    (tmp_path / "swarm/state.json").touch()
+    assert "live-restore" not in combine({"data-root": str(tmp_path)}, {"live-restore": True}, {})
+
+
+def test_only_the_logins_that_the_kit_gave_are_taken_back():
+    existing = {"auths": {"own": 1, "dropped": 2}, "theme": "x"}
+    wanted = {"auths": by_registry({"docker.io": 3}), "credHelpers": {}}
+    assert client_settings(existing, {"auths": ["dropped"], "credHelpers": []}, wanted) == {
+        "auths": {"own": 1, "https://index.docker.io/v1/": 3},
+        "theme": "x",
+    }
+
+
+def test_every_switch_is_read_as_one_because_an_ini_inventory_gives_false_as_text():
+    switches = "|".join(name for name, spec in known_variables(REPOSITORY).items() if spec["type"] == "bool")
+    sources = [*REPOSITORY.glob("roles/*/[tv]*/**/*.*"), *REPOSITORY.glob("playbooks/**/*.yml")]
+    uses = [
+        use for path in sources for use in re.findall(rf"\b(?:{switches})\b(?![.]).{{,7}}", path.read_text())
+    ]
+    assert len(uses) > 5
+    assert [use for use in uses if not use.endswith(" | bool")] == []

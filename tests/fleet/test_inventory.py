@@ -28,7 +28,14 @@ def inventory(*lines):
             inventory("container_runtime_registry_logins: [{password: tiger}]"),
             "registry, username and password",
         ),
-        ("all: [", "cannot read the inventory"),
+        (
+            inventory("container_runtime_registry_logins: [{registry: r, username: u, password: 0123}]"),
+            "password in an item of container_runtime_registry_logins must be text",
+        ),
+        (inventory("gpu_runner_purge: true"), "pass --purge"),
+        (inventory("password: tiger", " b: ["), "inventory.yml:5: not valid YAML"),
+        ("gpu-runners: {hosts: {a.invalid: }}\nweb: {hosts: {b.invalid: }}", 'rename "gpu-runners"'),
+        ("web: {hosts: {b.invalid: }}", "name them with --limit"),
         ("gpu_runners: {hosts: }\nothers: {hosts: {a.invalid: }}", "selects no host"),
     ],
     ids=lambda value: value[-25:],
@@ -43,7 +50,24 @@ def test_faults_are_found_before_any_host_is_touched(kit, text, message):
 @pytest.fixture
 def hosts_of(kit, tmp_path):
     collection = link_collection(tmp_path / "collections")
-    return lambda path: checked_hosts([str(path)], [f"--inventory={path}"], kit.env, collection)
+    return lambda path, *options: checked_hosts(
+        [str(path)], [f"--inventory={path}", *options], kit.env, collection, print
+    )
+
+
+def test_another_roles_variable_is_only_a_warning_and_a_limit_stands_in_for_the_group(kit, hosts_of, capsys):
+    path = kit.write("[web]\na nvidia_driver_package_state=present\nb\n", "hosts.ini")
+    assert hosts_of(path, "--limit=a") == ["a"]
+    assert "nvidia_driver_package_state is not a variable of the kit" in capsys.readouterr().out
+
+
+def test_faults_that_ansible_finds_quote_no_line_and_a_mark_is_named(kit):
+    kit.write(inventory(), "inventory.yml")
+    kit.write("password: tiger\n b: [\n", "group_vars/all.yml")
+    printed = kit("provision", "-i", "inventory.yml", status=2).stderr
+    assert ("all.yml:2" in printed, "tiger" in printed) == (True, False)
+    (kit.project / "hosts.ini").write_bytes("[gpu_runners]\na.invalid\n".encode("utf-8-sig"))
+    assert "byte order mark" in kit("provision", "-i", "hosts.ini", status=2).stderr
 
 
 def test_init_writes_examples_that_pass_and_overwrites_nothing(kit, hosts_of):

@@ -56,7 +56,7 @@ def test_bad_hosts_do_not_stop_a_good_one_and_a_dry_run_changes_nothing(three, t
 @pytest.mark.timeout(2400)
 def test_provisioning_builds_a_projects_image_ahead_and_only_once(tmp_path):
     (tmp_path / "images.yml").write_text("images: {mine: {extends: cpu-runtime, env: {A: '{{ b }}'}}}")
-    settings = {"build_tools_images": ["mine"], "build_tools_image_file": str(tmp_path / "images.yml")}
+    settings = {"build_tools_images": ["mine"], "build_tools_image_file": "images.yml"}
     try:
         (host,) = hosts.create(tmp_path, debian_image("server"))
         fleet = Fleet(tmp_path)

@@ -1,8 +1,7 @@
 - name: Copy the image definitions and their lock
   when: build_tools_image_file | length > 0
   vars:
-    __build_tools_lock: >-
-      {{ lookup('ansible.builtin.first_found', (build_tools_image_file | splitext)[0] ~ '.lock', skip=true) or '' }}
+    __build_tools_lock: "{{ ((__build_tools_image_file | splitext)[0] ~ '.lock') | gpu_runner.kit.controller_file(['/']) }}"
   ansible.builtin.copy:
     dest: "{{ item.key }}"
     content: "{{ lookup('ansible.builtin.file', item.value, rstrip=false) if item.value else {'format': 1, 'images': {}} | to_json }}"
@@ -10,7 +9,7 @@
     group: root
     mode: "0644"
   loop:
-    - {key: /etc/gpu-runner/images.yml, value: "{{ build_tools_image_file }}"}
+    - {key: /etc/gpu-runner/images.yml, value: "{{ __build_tools_image_file }}"}
     - {key: /etc/gpu-runner/images.lock, value: "{{ __build_tools_lock }}"}
   loop_control: {label: "{{ item.key }}"}
   register: __build_tools_definitions

@@ -1,4 +1,4 @@
-# Takes __common_repository: name, url, key_url, and for apt the suite.
+# Takes __common_repository: name, url, key_url, for apt the suite, and for dnf patterns of packages in only or without.
 - name: Add the repository to apt
   when: __common_apt
   vars:
@@ -46,4 +46,6 @@
     gpgkey: "{{ __common_repository.key_url }}"
     gpgcheck: "{{ not __common_repository.signs_metadata | default(false) }}"
     repo_gpgcheck: "{{ __common_repository.signs_metadata | default(false) }}"
+    includepkgs: "{{ __common_repository.only | default(omit) }}"
+    exclude: "{{ __common_repository.without | default(omit) }}"
     module_hotfixes: true # or NVIDIA's default stream hides all versions but the newest

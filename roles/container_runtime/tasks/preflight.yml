@@ -10,6 +10,9 @@
       - >-
         {{ '' if 'ecr-login' not in container_runtime_credential_helpers.values() or 'ecr_helper' in __common_platform else
            'This system has no package for the ECR credential helper. Use container_runtime_registry_logins.' }}
+      - >-
+        {{ '' if container_runtime_users | reject('match', '[A-Za-z_][\w.@-]*\Z') | length == 0 else
+           'A name in container_runtime_users is not fit for an account. Use letters, digits, _ and -.' }}
   ansible.builtin.assert:
     quiet: true
     that: __container_runtime_problems | select | length == 0

@@ -8,6 +8,7 @@
       key_url: "{{ container_runtime_toolkit_repository_url }}/gpgkey"
       suite: /
       signs_metadata: true
+      only: ["*-{{ container_runtime_toolkit_version }}-*"] # dnf's counterpart of the pin below
 
 - name: Pin the toolkit
   when: __common_apt

@@ -5,12 +5,15 @@ __container_runtime_source: >-
 __container_runtime_installed: "{{ __common_platform.docker[__container_runtime_source][0] in __common_host.packages }}"
 __container_runtime_toolkit_packages:
   [nvidia-container-toolkit, nvidia-container-toolkit-base, libnvidia-container-tools, libnvidia-container1]
-__container_runtime_toolkit_wanted: "{{ container_runtime_toolkit and __common_gpu_host }}"
+__container_runtime_toolkit_wanted: "{{ container_runtime_toolkit | bool and __common_gpu_host }}"
 __container_runtime_scratch: "{{ host_base_scratch_dir | default('') if host_base_scratch_disks | default([]) else '' }}"
 # Images and volumes that exist are never left behind by a move.
 __container_runtime_data_dir: >-
   {{ __container_runtime_scratch if __container_runtime_scratch and not __common_host.docker_has_data
      and (__common_baking or __container_runtime_scratch_mount.rc | default(1) == 0) else '' }}
+__container_runtime_on_scratch: >-
+  {{ __container_runtime_scratch | length > 0 and (container_runtime_daemon_settings['data-root'] | default('', true)
+     or __common_host.docker_data_root or __container_runtime_data_dir ~ '/').startswith(__container_runtime_scratch ~ '/') }}
 __container_runtime_defaults: >-
   {{ {'log-opts': {'max-size': container_runtime_log_max_mib ~ 'm', 'max-file': '3'}, 'live-restore': true}
      | combine({'data-root': __container_runtime_data_dir ~ '/docker'} if __container_runtime_data_dir else {})

@@ -52,7 +52,9 @@ def why_not_blank(device: str) -> str:
 
 def own_device(disks: list[str]) -> str:
     """The disk or array that an earlier run made, if there is one."""
-    ours = {disk: found for disk in disks if (found := signature(disk)).get("LABEL", "").endswith(LABEL)}
+    found_on = {disk: signature(disk) for disk in disks}
+    # mdadm puts the host's name and a colon in front.
+    ours = {disk: found for disk, found in found_on.items() if found.get("LABEL", "").split(":")[-1] == LABEL}
     members = [disk for disk, found in ours.items() if found.get("TYPE") == "linux_raid_member"]
     if not members:
         return next(iter(ours), "")

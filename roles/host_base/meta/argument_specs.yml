@@ -18,7 +18,7 @@ argument_specs:
       host_base_ca_certificates:
         type: list
         default: []
-        description: PEM files on the controller, for the host and its jobs to trust.
+        description: PEM files on the controller, from the inventory's folder, for the host and its jobs to trust.
         elements: str
       host_base_package_mirrors:
         type: dict
@@ -60,4 +60,4 @@ argument_specs:
       host_base_scratch_dir:
         type: str
         default: /var/lib/gpu-runner-scratch
-        description: Where scratch space is mounted. A purge deletes its contents.
+        description: A new or empty folder, on which scratch space is mounted. A purge deletes its contents.

@@ -70,7 +70,7 @@
     - name: Copy the certificates
       ansible.builtin.copy:
         dest: "{{ __common_platform.ca_dir }}/gpu-runner.crt"
-        content: "{{ query('ansible.builtin.file', *host_base_ca_certificates) | join('\n') }}\n"
+        content: "{{ query('ansible.builtin.file', *__host_base_certificate_files) | join('\n') }}\n"
         owner: root
         group: root
         mode: "0644"

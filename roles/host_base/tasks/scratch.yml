@@ -33,3 +33,9 @@
     commands: >-
       {{ [['systemctl', 'enable', 'gpu-runner-scratch.service']]
          + ([] if __common_baking else [['/usr/local/sbin/gpu-runner-scratch']]) }}
+  register: __host_base_scratch
+
+- name: Say what became of the disks
+  when: __host_base_scratch.last_output | length > 0
+  ansible.builtin.debug:
+    msg: "{{ __host_base_scratch.last_output }}"

@@ -1,5 +1,5 @@
 - name: Keep the clock in step
-  when: host_base_time_sync and __host_base_time_package in __common_host.packages
+  when: host_base_time_sync | bool and __host_base_time_package in __common_host.packages
   ansible.builtin.systemd_service:
     name: "{{ __common_platform.time_services[__host_base_time_package] }}"
     enabled: true

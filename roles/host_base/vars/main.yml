@@ -2,7 +2,7 @@ __host_base_urls: >-
   {{ [host_base_proxy, host_base_pip_index_url, host_base_conda_channel] + host_base_package_mirrors.values() | list }}
 __host_base_problems:
   - >-
-    {{ '' if __common_host.free_gib >= host_base_minimum_free_gib else
+    {{ '' if __common_host.free_gib >= host_base_minimum_free_gib | int else
        'Only %s GiB of disk is free, and %s are wanted. Enlarge it, or lower host_base_minimum_free_gib.'
        | format(__common_host.free_gib, host_base_minimum_free_gib) }}
   - >-
@@ -15,8 +15,16 @@ __host_base_problems:
     {{ '' if (__host_base_urls + host_base_no_proxy + [host_base_scratch_dir]) | reject('match', __host_base_plain) | length == 0 else
        'A proxy, mirror or scratch setting holds a space, a quote or one of $ # %. Remove it.' }}
   - >-
-    {{ '' if host_base_scratch_dir is match('/[^/.][^/]*') and '..' not in host_base_scratch_dir else
+    {{ '' if host_base_scratch_dir is match('/[^/.][^/]*') and '..' not in host_base_scratch_dir
+       and host_base_scratch_dir is not match('/(home|media|mnt|opt|root|srv|tmp)/*$') else
        'host_base_scratch_dir must be the absolute path of a folder of its own.' }}
+  - >-
+    {{ '' if not __host_base_foreign_files.stdout | default('') else
+       host_base_scratch_dir ~ ' holds files, which a purge would delete. Set host_base_scratch_dir to a new or empty folder.' }}
+  - >-
+    {{ '' if '' not in __host_base_certificate_files else
+       'Not all of %s are files on the controller. Give paths from the folder of the inventory.' | format(host_base_ca_certificates | join(', ')) }}
+__host_base_certificate_files: "{{ host_base_ca_certificates | map('gpu_runner.kit.controller_file', __common_controller_folders) }}"
 __host_base_plain: '[\w.:/@*+=,~?&\[\]-]*\Z'
 
 __host_base_ca_variables: [SSL_CERT_FILE, REQUESTS_CA_BUNDLE, PIP_CERT, CONDA_SSL_VERIFY, GPU_RUNNER_CA_BUNDLE]

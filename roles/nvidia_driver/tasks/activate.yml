@@ -1,11 +1,7 @@
-- name: See whether the new options need a reboot
-  when: __nvidia_driver_applied is changed # noqa: no-handler
-  gpu_runner.kit.host_facts:
-
 - name: Reboot
   when:
-    - nvidia_driver_reboot and __nvidia_driver_can_load
-    - __common_host | gpu_runner.kit.reboot_reason(__nvidia_driver_plan.version, __nvidia_driver_plan.flavour) | length > 0
+    - nvidia_driver_reboot | bool and __nvidia_driver_can_load
+    - __common_host | gpu_runner.kit.reboot_reason(__nvidia_driver_plan) | length > 0
   block:
     - name: Reboot into the new driver
       ansible.builtin.reboot:
@@ -18,9 +14,9 @@
   ansible.builtin.set_fact:
     gpu_runner_reboot_needed: >- # noqa: var-naming[no-role-prefix]
       {{ '' if __common_baking else
-         __common_host | gpu_runner.kit.reboot_reason(__nvidia_driver_plan.version, __nvidia_driver_plan.flavour) }}
+         __common_host | gpu_runner.kit.reboot_reason(__nvidia_driver_plan) }}
 
-- name: Say that a reboot is needed
+- name: Show that a reboot is needed
   when: gpu_runner_reboot_needed | length > 0
   ansible.builtin.debug:
     msg: "reboot needed: {{ gpu_runner_reboot_needed }}"

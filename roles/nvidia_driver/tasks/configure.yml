@@ -9,6 +9,14 @@
     group: root
     mode: "0644"
 
+# Noted first, so that a run which is cut off cannot lose it. /run is empty after a reboot.
+- name: Note that the loaded module has other options
+  when: __common_host.loaded_version | length > 0 and __common_host.module_options != __nvidia_driver_plan.options
+  ansible.builtin.file:
+    path: /run/gpu-runner-reboot-needed
+    state: touch
+    mode: "0644"
+
 - name: Keep nouveau out, and set the module's options
   ansible.builtin.template:
     src: modprobe.conf.j2
@@ -25,8 +33,6 @@
     force: "{{ __nvidia_driver_options is changed }}"
     commands:
       - "{{ ['sh', '-c', '! command -v $0 || exec $0 $@'] + __common_platform.initramfs_update }}"
-      - [sh, -c, "[ ! -d /sys/module/nvidia ] || touch /run/gpu-runner-reboot-needed"]
-  register: __nvidia_driver_applied
 
 - name: Load the modules at boot
   ansible.builtin.copy:

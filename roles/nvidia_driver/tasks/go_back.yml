@@ -3,11 +3,13 @@
 
 # Kept now, because removing the package removes its log.
 - name: Keep the cause
+  vars:
+    __nvidia_driver_has_log: "{{ '/' ~ __nvidia_driver_plan.version ~ '/' in __common_host.build_log }}"
   ansible.builtin.set_fact:
     __nvidia_driver_cause: >-
-      {{ __common_host.build_errors | map('regex_replace', '^/var/lib/dkms/\S*/build/', '') | join(' | ') if __common_host.build_log
+      {{ __common_host.build_errors | map('regex_replace', '^/var/lib/dkms/\S*/build/', '') | join(' | ') if __nvidia_driver_has_log
          else ansible_failed_result.stderr | default('', true) or ansible_failed_result.msg | default('') }}
-    __nvidia_driver_did_not_compile: "{{ __common_host.build_log | length > 0 }}"
+    __nvidia_driver_did_not_compile: "{{ __nvidia_driver_has_log }}"
     __nvidia_driver_changing: >-
       {{ __nvidia_driver_plan.version != __nvidia_driver_plan.previous.version | default('')
          or __nvidia_driver_plan.flavour != __nvidia_driver_plan.previous.flavour }}
@@ -27,7 +29,11 @@
   block:
     # A package whose build failed stays half-configured, and would fail every later run of apt.
     - name: Remove the module's package, and those that it left unfinished
-      when: __common_apt
+      when:
+        - __common_apt
+        # After a failed download, the package is still the old and working one.
+        - __nvidia_driver_plan.packages[0] in __common_host.unfinished_packages
+          or __common_host.packages.get(__nvidia_driver_plan.packages[0], '').startswith(__nvidia_driver_plan.version)
       environment: {DEBIAN_FRONTEND: noninteractive}
       ansible.builtin.command:
         argv: >-
@@ -50,6 +56,10 @@
       vars:
         __nvidia_driver_set: "{{ __nvidia_driver_plan.previous }}"
         __nvidia_driver_replaced: "{{ __nvidia_driver_plan.version }}"
+  rescue:
+    - name: Keep why the previous driver is not back
+      ansible.builtin.set_fact:
+        __nvidia_driver_not_back: "{{ ansible_failed_result.stderr | default('', true) or ansible_failed_result.msg | default('') }}"
 
 - name: Report why the driver was not installed
   ansible.builtin.fail:
@@ -63,6 +73,8 @@
       {% else %}
       could not be installed: {{ __nvidia_driver_cause | trim }}
       {% endif %}
-      {% if __nvidia_driver_changing and __nvidia_driver_plan.previous %}
+      {% if __nvidia_driver_not_back is defined %}
+      Going back failed too, so the host may have no driver: {{ __nvidia_driver_not_back | trim }}
+      {% elif __nvidia_driver_changing and __nvidia_driver_plan.previous %}
       Driver {{ __nvidia_driver_plan.previous.version }} is installed again.
       {% endif %}

@@ -7,6 +7,7 @@
       url: "{{ __nvidia_driver_repository }}"
       key_url: "{{ __nvidia_driver_repository }}{{ __common_platform.nvidia_repository.key }}"
       suite: /
+      without: ["*nvidia-container*"] # container_runtime fixes the toolkit's version
 
 - name: Enable the parts of Debian that the driver needs
   when: "'components' in __nvidia_driver_source"
@@ -29,9 +30,21 @@
   vars:
     __common_packages: "{{ __common_platform.driver_prerequisites | default([]) }}"
 
-- name: Install DKMS and the kernel headers
+- name: Install DKMS
   ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: packages}
   vars:
-    __common_packages: >-
-      {{ ['dkms', 'kmod'] + __common_host | gpu_runner.kit.kernel_headers(__common_platform)
-         + ([] if __common_apt else ['python3-dnf-plugin-versionlock']) }}
+    __common_packages: "{{ ['dkms', 'kmod'] + ([] if __common_apt else ['python3-dnf-plugin-versionlock']) }}"
+
+- name: Kernel headers
+  block:
+    - name: Install the kernel headers
+      ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: packages}
+      vars:
+        __common_packages: "{{ __common_host | gpu_runner.kit.kernel_headers(__common_platform) }}"
+  rescue:
+    - name: Report that the headers are missing
+      ansible.builtin.fail:
+        msg: >-
+          The headers for kernel {{ __common_host.kernels | join(' and ') }} could not be installed:
+          {{ ansible_failed_result.msg | default('') | trim }}.
+          Repositories drop old kernels, so upgrade the kernel, reboot, and run again.

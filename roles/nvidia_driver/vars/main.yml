@@ -1,10 +1,11 @@
 __nvidia_driver_wanted: "{{ nvidia_driver_enabled == 'auto' and __common_gpu_host }}"
 __nvidia_driver_settings:
   source: "{{ nvidia_driver_source }}"
-  branch: "{{ nvidia_driver_branch }}"
+  branch: "{{ nvidia_driver_branch | int }}"
   version: "{{ nvidia_driver_version }}"
   flavour: "{{ nvidia_driver_flavour }}"
   gsp: "{{ nvidia_driver_gsp }}"
+  module_options: "{{ nvidia_driver_module_options }}"
   fabric_manager: "{{ nvidia_driver_fabric_manager }}"
   pci_ids: "{{ nvidia_driver_pci_ids }}"
   allow_secure_boot: "{{ nvidia_driver_allow_secure_boot | bool }}"

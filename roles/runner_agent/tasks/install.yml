@@ -42,7 +42,7 @@
   ansible.builtin.file:
     path: "{{ item }}"
     state: absent
-  loop: "{{ __runner_agent_newest_first[__runner_agent_kept:] }}"
+  loop: "{{ __runner_agent_newest_first[__runner_agent_kept | int :] }}"
   vars:
     __runner_agent_kept: "{{ [runner_agent_keep_versions | int, 2] | max }}"
     __runner_agent_newest_first: "{{ __runner_agent_installed.files | sort(attribute='mtime', reverse=true) | map(attribute='path') }}"

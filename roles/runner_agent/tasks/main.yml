@@ -1,3 +1,6 @@
+- name: Preflight
+  ansible.builtin.import_tasks: preflight.yml
+
 - name: Ask the controller for its version
   gpu_runner.kit.agent_archive:
   register: __runner_agent_controller

@@ -14,3 +14,4 @@ __common_proxy_environment: >-
   {{ dict(http_proxy=__common_proxy, https_proxy=__common_proxy, no_proxy=__common_no_proxy,
           HTTP_PROXY=__common_proxy, HTTPS_PROXY=__common_proxy, NO_PROXY=__common_no_proxy)
      if __common_proxy else {} }}
+__common_controller_folders: ["{{ inventory_dir | default('') }}", "{{ playbook_dir }}", .]

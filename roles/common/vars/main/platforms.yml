@@ -16,8 +16,8 @@ __common_platforms:
       distribution: [docker.io, apparmor]
       docker: &docker_ce [docker-ce, docker-ce-cli, containerd.io, docker-buildx-plugin]
     nvidia_repository: {name: debian12, key: 3bf863cc.pub}
-    driver: &debian_driver
-      nvidia:
+    driver:
+      nvidia: &debian_nvidia_driver
         open: [nvidia-kernel-open-dkms, nvidia-driver-cuda]
         proprietary: [nvidia-kernel-dkms, nvidia-driver-cuda]
         fabric: nvidia-fabricmanager
@@ -37,7 +37,9 @@ __common_platforms:
       docker: *docker_ce
     nvidia_repository: {name: debian13, key: 8793F200.pub}
     driver:
-      <<: *debian_driver
+      nvidia:
+        <<: *debian_nvidia_driver
+        branch: 595 # NVIDIA offers no 580 for this system
       distribution:
         <<: *debian_own_driver
         branch: 550

@@ -6,6 +6,10 @@ from typing import Any
 
 Table = Mapping[str, Any]
 
+_MODULE_PACKAGE = re.compile(
+    r"nvidia-(dkms|driver)-\d.*|linux-modules-nvidia-.*|a?kmod-nvidia.*|nvidia-.*kernel-(open-)?dkms"
+)
+
 
 def upstream_version(package_version: str) -> str:
     return re.sub(r"^\d+:|[-+~].*", "", package_version)
@@ -13,7 +17,12 @@ def upstream_version(package_version: str) -> str:
 
 def driver_plan(host: Table, platform: Table, tables: Table, settings: Table) -> dict[str, Any]:
     """`version` stays empty where only the distribution's package lists can tell it."""
-    gpus = [{"id": str(pci_id).lower(), "subsystem": ""} for pci_id in settings["pci_ids"]] or host["gpus"]
+    ids = [re.sub("^(10de:)?(0x)?", "", str(pci_id).lower()) for pci_id in settings["pci_ids"]]
+    if not all(re.fullmatch("[0-9a-f]{4}", pci_id) for pci_id in ids):
+        return {"problems": ['Each of nvidia_driver_pci_ids must be four hex digits, such as "2237".']}
+    if not re.fullmatch(r"(\d+(\.\d+)+)?", str(settings["version"])):
+        return {"problems": ["nvidia_driver_version must be an exact version, such as 580.178.04, or empty."]}
+    gpus = [{"id": pci_id, "subsystem": ""} for pci_id in ids] or host["gpus"]
     rules = [rule for rule in tables["rules"] if any(_applies(rule, gpu, host) for gpu in gpus)]
     source = platform["driver"].get(settings["source"])
     if source is None:
@@ -43,6 +52,7 @@ def driver_plan(host: Table, platform: Table, tables: Table, settings: Table) ->
         and (host["nvswitch"] or (any("fabric_packages" in r for r in rules) and len(gpus) > 1))
     )
     prefers_gsp_off = flavour == "proprietary" and any(rule.get("prefers_gsp_off") for rule in rules)
+    gsp_off = settings["gsp"] == "disabled" or (settings["gsp"] == "auto" and prefers_gsp_off)
     fabric_names = [
         source.get("fabric_before_580", source.get("fabric")) if branch < 580 else source.get("fabric")
     ]
@@ -61,7 +71,8 @@ def driver_plan(host: Table, platform: Table, tables: Table, settings: Table) ->
             *(m for r in rules if fabric for m in r.get("fabric_modules", [])),
         ],
         "fabric_manager": fabric,
-        "gsp_off": settings["gsp"] == "disabled" or (settings["gsp"] == "auto" and prefers_gsp_off),
+        "gsp_off": gsp_off,
+        "options": " ".join(["NVreg_EnableGpuFirmware=0"] * gsp_off + list(settings["module_options"])),
         "previous": installed,
     }
     problems = list(_problems(plan, rules, host, tables, settings))
@@ -125,7 +136,7 @@ def _problems(plan: Table, rules: list[Table], host: Table, tables: Table, setti
         if rule.get("flavour", flavour) != flavour:
             yield f"{name} needs the {rule['flavour']} module. Change nvidia_driver_flavour, or the GPUs."
         if branch > newest:
-            yield f"{name} ends at branch {newest}, not {branch}. Change nvidia_driver_branch."
+            yield f"{name} ends at branch {newest}, not {branch}. Change nvidia_driver_branch, or the source."
         if branch < oldest:
             yield f"{name} needs branch {oldest} or later, not {branch}. Change the branch or the source."
     if flavour == "proprietary" and branch >= tables["open_only_from_branch"]:
@@ -139,6 +150,13 @@ def _problems(plan: Table, rules: list[Table], host: Table, tables: Table, setti
     if previous and previous["source"] != settings["source"]:
         source = previous["source"]
         yield f"Another source's driver is installed. Remove it, or set nvidia_driver_source to {source}."
+    # With the kit's pin, these are what a run that was cut off has left.
+    foreign = [name for name in host["packages"] if _MODULE_PACKAGE.fullmatch(name)]
+    if not previous and not host["driver_pinned"] and set(foreign) - set(plan["packages"]):
+        yield (
+            f"A driver is installed in a way that would mix with this one: {', '.join(foreign[:4])}. "
+            "Remove it, or set nvidia_driver_enabled to never."
+        )
     if host["run_file_install"]:
         yield "A .run file's driver is installed, and would mix with packages. Run nvidia-uninstall first."
     if host["secure_boot"] and not settings["allow_secure_boot"]:
@@ -173,13 +191,16 @@ def kernels_without(host: Table, version: str, flavour: str) -> list[str]:
     ]
 
 
-def reboot_reason(host: Table, version: str, flavour: str) -> str:
+def reboot_reason(host: Table, plan: Table) -> str:
+    version, flavour = plan["version"], plan["flavour"]
     if host["nouveau_loaded"]:
         return "nouveau is loaded"
     if host["loaded_version"] and (host["loaded_version"], host["loaded_flavour"]) != (version, flavour):
         loaded = f"{host['loaded_version']} ({host['loaded_flavour']})"
         return f"driver {loaded} is loaded, and {version} ({flavour}) is installed"
-    return "the driver's options have changed" if host["options_pending"] else ""
+    if host["options_pending"] or (host["loaded_version"] and host["module_options"] != plan["options"]):
+        return "the driver's options have changed"
+    return ""
 
 
 class FilterModule:

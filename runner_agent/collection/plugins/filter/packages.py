@@ -10,7 +10,9 @@ def missing_packages(wanted: Iterable[str], installed: Mapping[str, str]) -> lis
     missing = []
     for entry in dict.fromkeys(wanted):
         name, _, version = entry.partition("=")
-        if name not in installed or not fnmatchcase(installed[name].rpartition(":")[2], version or "*"):
+        # rpm holds several versions of a kernel's packages at once.
+        present = (one.rpartition(":")[2] for one in installed.get(name, "").split())
+        if not any(fnmatchcase(one, version or "*") for one in present):
             missing.append(entry)
     return missing
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
-from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.stored import Stamp, run_or_fail
 
 DOCUMENTATION = """
 module: apply
@@ -22,8 +21,6 @@ options:
   force: {description: Run in any case. For files that a dry run did not write., type: bool, default: false}
 """
 
-_STAMPS = Path("/var/lib/gpu-runner/applied")
-
 
 def main() -> None:
     module = AnsibleModule(
@@ -37,23 +34,15 @@ def main() -> None:
         supports_check_mode=True,
     )
     given = module.params
-    contents = [module.sha256(path) for path in given["files"]]
-    digest = hashlib.sha256(json.dumps([given["commands"], contents]).encode()).hexdigest()
-    stamp, expected = _STAMPS / given["name"], json.dumps({"format": 1, "sha256": digest}) + "\n"
-    applied = stamp.exists() and stamp.read_text() == expected and all(map(os.path.exists, given["creates"]))
-    changed = given["force"] or not applied
+    stamp = Stamp(given["name"], [given["commands"], [module.sha256(path) for path in given["files"]]])
+    changed = given["force"] or not (stamp.holds() and all(map(os.path.exists, given["creates"])))
+    printed = ""
     if changed and not module.check_mode:
-        stamp.unlink(missing_ok=True)
+        stamp.clear()
         for argv in given["commands"]:
-            status, out, err = module.run_command([str(word) for word in argv], expand_user_and_vars=False)
-            if status:
-                last_lines = " ".join((err.strip() or out.strip()).splitlines()[-6:])
-                module.fail_json(
-                    msg=f"{' '.join(map(str, argv))[:200]} exited with status {status}: {last_lines}"
-                )
-        _STAMPS.mkdir(parents=True, exist_ok=True)
-        stamp.write_text(expected)
-    module.exit_json(changed=changed)
+            printed = run_or_fail(module, *argv)
+        stamp.set()
+    module.exit_json(changed=changed, last_output=printed.strip()[-2000:])
 
 
 if __name__ == "__main__":

@@ -1,27 +1,32 @@
-"""Merging settings into one of Docker's JSON files, without losing those of the host's owner."""
+"""Merging settings into daemon.json, and restarting Docker with them or else with the last that worked."""
 
 from __future__ import annotations
 
 import json
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.stored import STATE, Stamp, load_object, run_or_fail, store_object
+
 DOCUMENTATION = """
 module: docker_settings
-short_description: Merge settings into daemon.json or a client's config.json
-description: Keys that the file has are kept, unless C(settings) names them. The file is replaced atomically.
+short_description: Merge settings into daemon.json, and restart Docker if it runs with others
+description: Keys that the file has are kept, unless C(settings) names them.
 author: The gpu-runner-kit maintainers
 options:
-  path: {description: The file., type: path, required: true}
   defaults: {description: Set where the file has no value., type: dict, default: {}}
   settings: {description: Set in any case. A null removes its key., type: dict, default: {}}
-  daemon: {description: The engine's file is checked. A client's is private., type: bool, default: false}
+  files: {description: Other files that Docker reads at its start., type: list, elements: path, default: []}
+  force: {description: Restart in any case. For files that a dry run skipped., type: bool, default: false}
+  stop_containers: {description: Restart even if that stops containers., type: bool, default: false}
 """
 
+_DAEMON_JSON = Path("/etc/docker/daemon.json")
+# Kept until Docker has started with the new settings, so that a later run can still go back.
+_LAST_GOOD = STATE / "daemon-before.json"
 _ROTATING_LOG_DRIVERS = ("json-file", "local")
 
 
@@ -42,6 +47,9 @@ def combine(existing: dict[str, Any], defaults: dict[str, Any], settings: dict[s
     if chosen.get("log-driver", "json-file") not in _ROTATING_LOG_DRIVERS:
         # Other drivers refuse max-size, and the engine would not start.
         defaults = {key: value for key, value in defaults.items() if key != "log-opts"}
+    if Path(chosen.get("data-root", "/var/lib/docker"), "swarm/state.json").exists():
+        # A node of a swarm does not start with it.
+        defaults = {key: value for key, value in defaults.items() if key != "live-restore"}
     return merged(merged(defaults, existing), settings)
 
 
@@ -53,59 +61,96 @@ def shown(settings: dict[str, Any]) -> str:
     return json.dumps({**settings, **hidden}, indent=2, sort_keys=True) + "\n"
 
 
-def load(module: AnsibleModule, path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes().strip() or "{}") if path.exists() else {}
-    except ValueError as error:
-        module.fail_json(
-            msg=f"{path} is not valid JSON ({error}). Correct it or remove it; it was not changed."
-        )
-    if not isinstance(content, dict):
-        module.fail_json(
-            msg=f"{path} does not hold a JSON object. Correct it or remove it; it was not changed."
-        )
-    return dict(content)
-
-
-def validate(module: AnsibleModule, candidate: str, path: Path) -> None:
-    dockerd = module.get_bin_path("dockerd")
-    # Engines before 23 cannot check a file. There, the role restores the old one if the start fails.
-    if dockerd and "--validate" in module.run_command([dockerd, "--help"])[1]:
-        status, _, complaint = module.run_command([dockerd, "--validate", "--config-file", candidate])
+def validate(module: AnsibleModule, wanted: dict[str, Any]) -> None:
+    dockerd = module.get_bin_path("dockerd", required=True)
+    # Engines before 23 cannot check a file. There, only the start tells.
+    if "--validate" in module.run_command([dockerd, "--help"])[1]:
+        with tempfile.NamedTemporaryFile("w") as candidate:
+            json.dump(wanted, candidate)
+            candidate.flush()
+            status, _, complaint = module.run_command(
+                [dockerd, "--validate", "--config-file", candidate.name]
+            )
         if status:
-            module.fail_json(msg=f"Docker refuses the new {path}, so it was not changed: {complaint.strip()}")
+            module.fail_json(
+                msg=f"Docker refuses the new {_DAEMON_JSON}, so it was not changed: {complaint.strip()}"
+            )
+
+
+def refuse_to_stop_containers(module: AnsibleModule) -> None:
+    if not module.get_bin_path("docker"):
+        return
+    template = "{{if not .LiveRestoreEnabled}}{{.ContainersRunning}}{{end}}"
+    status, running, _ = module.run_command(["docker", "info", "--format", template])
+    if not status and running.strip() not in ("", "0"):
+        module.fail_json(
+            msg=f"Docker must restart for its new settings, which would stop {running.strip()} containers. "
+            "Run again when they have ended, or set container_runtime_stop_containers."
+        )
+
+
+def write(settings: dict[str, Any]) -> None:
+    store_object(
+        _DAEMON_JSON, settings, _DAEMON_JSON.stat().st_mode & 0o777 if _DAEMON_JSON.exists() else 0o644
+    )
+
+
+def restarts(module: AnsibleModule) -> bool:
+    module.run_command(["systemctl", "reset-failed", "docker.service", "docker.socket"])
+    return bool(module.run_command(["systemctl", "restart", "docker"])[0] == 0)
+
+
+def restart_or_go_back(module: AnsibleModule) -> None:
+    run_or_fail(module, "systemctl", "daemon-reload")
+    if restarts(module):
+        _LAST_GOOD.unlink(missing_ok=True)
+        return
+    journal = module.run_command(["journalctl", "--identifier=dockerd", "--lines=2", "--output=cat"])[1]
+    outcome = "Docker does not start"
+    if _LAST_GOOD.exists():
+        write(load_object(module, _LAST_GOOD)["settings"])
+        _LAST_GOOD.unlink()
+        outcome += " with the new settings, "
+        outcome += "so the old ones are back" if restarts(module) else "nor with the old ones, which are back"
+    module.fail_json(
+        msg=f"{outcome}: {' '.join(journal.split())}. "
+        f"Check container_runtime_daemon_settings and {_DAEMON_JSON}."
+    )
 
 
 def main() -> None:
     module = AnsibleModule(
         {
-            "path": {"type": "path", "required": True},
             "defaults": {"type": "dict", "default": {}},
             "settings": {"type": "dict", "default": {}},
-            "daemon": {"type": "bool", "default": False},
+            "files": {"type": "list", "elements": "path", "default": []},
+            "force": {"type": "bool", "default": False},
+            "stop_containers": {"type": "bool", "default": False},
         },
         supports_check_mode=True,
     )
-    path, daemon = Path(module.params["path"]), module.params["daemon"]
-    existing = load(module, path)
-    wanted = combine(existing, module.params["defaults"], module.params["settings"])
-    result: dict[str, Any] = {"changed": wanted != existing}
-    if daemon and module._diff:
-        result["diff"] = {"before": shown(existing), "after": shown(wanted), "after_header": str(path)}
+    given = module.params
+    existing = load_object(module, _DAEMON_JSON)
+    wanted = combine(existing, given["defaults"], given["settings"])
+    stamp = Stamp("docker", [wanted, [module.sha256(path) for path in given["files"]]])
+    result: dict[str, Any] = {"changed": given["force"] or wanted != existing or not stamp.holds()}
+    if module._diff and wanted != existing:
+        result["diff"] = {
+            "before": shown(existing),
+            "after": shown(wanted),
+            "after_header": str(_DAEMON_JSON),
+        }
+    if result["changed"] and not given["stop_containers"]:
+        refuse_to_stop_containers(module)
     if result["changed"] and not module.check_mode:
-        path.parent.mkdir(mode=0o755 if daemon else 0o700, exist_ok=True)
-        mode = (path.stat().st_mode & 0o777 if path.exists() else 0o644) if daemon else 0o600
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".gpu-runner-", delete=False) as file:
-            json.dump(wanted, file, indent=2)
-            file.write("\n")
-        try:
-            if daemon:
-                validate(module, file.name, path)
-                result["backup"] = module.backup_local(str(path))
-            os.chmod(file.name, mode)
-            os.replace(file.name, path)
-        finally:
-            Path(file.name).unlink(missing_ok=True)
+        if wanted != existing:
+            validate(module, wanted)
+            if not _LAST_GOOD.exists():
+                store_object(_LAST_GOOD, {"format": 1, "settings": existing}, 0o600)
+            write(wanted)
+        stamp.clear()
+        restart_or_go_back(module)
+        stamp.set()
     module.exit_json(**result)
 
 

@@ -11,6 +11,8 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.stored import load_object
+
 DOCUMENTATION = """
 module: host_facts
 short_description: Read the system, GPUs, kernels, driver and packages of a host
@@ -75,8 +77,12 @@ def packages(module: AnsibleModule) -> dict[str, Any]:
     listed = output(module, "dpkg-query", "-W", "-f", "${db:Status-Abbrev}\t${Package}\t${Version}\n")
     listed = listed or output(module, "rpm", "-qa", "--qf", "ii \t%{NAME}\t%{VERSION}-%{RELEASE}\n")
     rows = [line.split("\t") for line in listed.splitlines()]
+    versions: dict[str, set[str]] = {}
+    for row in rows:
+        if row[0][1] == "i":
+            versions.setdefault(row[1], set()).add(row[-1])
     return {
-        "packages": {row[1]: row[-1] for row in rows if row[0][1] == "i"},
+        "packages": {name: " ".join(sorted(found)) for name, found in versions.items()},
         "unfinished_packages": [row[1] for row in rows if row[0][1] not in "inc"],
         "dpkg_interrupted": bool(glob.glob("/var/lib/dpkg/updates/[0-9]*")),
     }
@@ -115,6 +121,10 @@ def driver(module: AnsibleModule, in_container: bool) -> dict[str, Any]:
         "loaded_version": loaded,
         "loaded_flavour": "proprietary" if "P" in read("/sys/module/nvidia/taint") else "open",
         "nouveau_loaded": not in_container and os.path.isdir("/sys/module/nouveau"),
+        "module_options": "".join(
+            re.findall(r"(?m)^options nvidia (.*)", read("/etc/modprobe.d/gpu-runner-nvidia.conf"))
+        ),
+        "driver_pinned": os.path.exists("/etc/apt/preferences.d/00-gpu-runner-nvidia-driver"),
         "options_pending": os.path.exists("/run/gpu-runner-reboot-needed"),
         "run_file_install": os.path.exists("/usr/bin/nvidia-uninstall")
         or os.path.exists("/var/lib/nvidia/log"),
@@ -136,9 +146,27 @@ def docker_has_data() -> bool:
     return any(glob.glob(f"/var/lib/docker/{pattern}") for pattern in patterns)
 
 
+def settings(module: AnsibleModule) -> dict[str, Any]:
+    return {
+        "docker_data_root": load_object(module, Path("/etc/docker/daemon.json")).get("data-root", ""),
+        "scratch_dir": load_object(module, Path("/etc/gpu-runner/scratch.json")).get("folder", ""),
+        "own_programs": [
+            os.path.basename(path)
+            for path in glob.glob("/usr/local/bin/*")
+            if not (os.path.islink(path) and os.readlink(path).startswith("/opt/gpu-runner/"))
+        ],
+    }
+
+
 def main() -> None:
     module = AnsibleModule({}, supports_check_mode=True)
-    facts = {**system(), **hardware(), **packages(module), "docker_has_data": docker_has_data()}
+    facts = {
+        **system(),
+        **hardware(),
+        **packages(module),
+        **settings(module),
+        "docker_has_data": docker_has_data(),
+    }
     facts.update(driver(module, facts["container"]))
     module.exit_json(changed=False, ansible_facts={"gpu_runner_host": facts})
 

@@ -1,0 +1,31 @@
+- name: Remove the kit's settings files
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: absent
+  loop:
+    - /etc/apt/apt.conf.d/80gpu-runner-proxy
+    - /etc/security/limits.d/80-gpu-runner.conf
+    - /etc/sysctl.d/80-gpu-runner.conf
+    - /etc/systemd/journald.conf.d/80-gpu-runner.conf
+    - /etc/systemd/system.conf.d/80-gpu-runner.conf
+    - /etc/systemd/system/docker.service.d/80-gpu-runner.conf
+
+# Or Docker would stop with the scratch service, which it required.
+- name: Have systemd read its settings again
+  ansible.builtin.systemd_service:
+    daemon_reload: true
+
+- name: Remove the kit's lines from shared files
+  ansible.builtin.blockinfile:
+    path: "{{ item }}"
+    marker: "# {mark} gpu-runner"
+    state: absent
+  loop: [/etc/environment, /etc/dnf/dnf.conf]
+
+- name: Stop trusting the extra certificates
+  vars:
+    __decommission_certificates: "{{ __common_platform.ca_dir }}/gpu-runner.crt"
+  ansible.builtin.shell:
+    # Emptied first and removed last, so that a run which is cut off is finished by the next.
+    cmd: ": >{{ __decommission_certificates }} && {{ __common_platform.ca_update | join(' ') }} && rm {{ __decommission_certificates }}"
+    removes: "{{ __decommission_certificates }}"

@@ -1,0 +1,88 @@
+"""Checking an inventory's variables against the roles' argument specs."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner_agent.errors import suggest
+
+Specs = Mapping[str, Mapping[str, Any]]
+Problem = tuple[str, str]
+
+_FLAGS = {"gpu_runner_bake": "--bake", "gpu_runner_purge": "--purge"}
+
+
+def known_variables(collection: Path) -> dict[str, dict[str, Any]]:
+    known: dict[str, dict[str, Any]] = {}
+    for path in sorted((collection / "roles").glob("*/meta/argument_specs.yml")):
+        known |= yaml.safe_load(path.read_bytes())["argument_specs"]["main"]["options"]
+    return known
+
+
+def has_our_prefix(name: str, known: Specs) -> bool:
+    return any(_split(name)[0] == _split(key)[0] for key in known)
+
+
+def problem_with(name: str, value: Any, known: Specs) -> Problem | None:
+    """The cause and the hint. Free text is never quoted back, because some of it is passwords."""
+    from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+
+    if name in _FLAGS:
+        return f"{name} would act on every run, unasked", f"remove it, and pass {_FLAGS[name]}"
+    if name not in known:
+        return _misspelling(name, known)
+    if problem := next(_problems(name, value, known[name]), None):
+        return problem
+    if (
+        not _is_known_later(value)
+        and ArgumentSpecValidator({name: known[name]}).validate({name: value}).error_messages
+    ):
+        return f"{name} is not a valid {known[name]['type']}", known[name]["description"]
+    return None
+
+
+def _split(name: str) -> tuple[list[str], str]:
+    words = name.split("_", 2)
+    return words[:2], "".join(words[2:])
+
+
+def _misspelling(name: str, known: Specs) -> Problem | None:
+    """Other people's roles use some of the same prefixes, so only a near miss is an error."""
+    role, rest = _split(name)
+    siblings = {_split(key)[1]: key for key in known if _split(key)[0] == role}
+    near = [siblings[key] for key in difflib.get_close_matches(rest, siblings, cutoff=0.75)]
+    near = near or ([] if siblings else difflib.get_close_matches(name, known, cutoff=0.92))
+    return (f'unknown variable "{name}"', f'did you mean "{near[0]}"?') if near else None
+
+
+def _is_known_later(value: Any) -> bool:
+    """Templates and vaulted values are checked by the role, when it runs."""
+    return bool(re.search(r"\{\{|__ansible_(vault|unsafe)", json.dumps(value)))
+
+
+def _problems(name: str, value: Any, spec: Mapping[str, Any]) -> Iterator[Problem]:
+    kind = spec["type"]
+    is_single = not isinstance(value, (list, dict)) or any(str(key).startswith("__ansible_") for key in value)
+    if is_single and _is_known_later(value):
+        return
+    if kind == "str" and not isinstance(value, str):
+        # YAML has already made 1.20 into 1.2, 0123 into 83 and no into false.
+        yield f"{name} must be text, but YAML reads it as something else", "put it in quotes"
+    elif kind in ("list", "dict") and type(value).__name__ != kind:
+        yield f"{name} must be a {'list' if kind == 'list' else 'mapping'}", "see the manual's role variables"
+    elif "choices" in spec and value not in spec["choices"]:
+        yield f'{name} cannot be "{value}"', suggest(str(value), spec["choices"], "values")
+    elif kind == "list" and "elements" in spec:
+        for item in value:
+            yield from _problems(f"an item of {name}", item, {**spec, "type": spec["elements"]})
+    elif kind == "dict" and "options" in spec:
+        for key, item in value.items():
+            if key in spec["options"]:
+                yield from _problems(f"{key} in {name}", item, spec["options"][key])
+            else:
+                yield f'unknown key "{key}" in {name}', suggest(key, spec["options"])
