@@ -54,6 +54,8 @@ def load_settings(env: Mapping[str, str] = os.environ) -> Settings:
     ca_bundle = path("GPU_RUNNER_CA_BUNDLE")
     if ca_bundle and not ca_bundle.is_file():
         raise InputError(f"{ca_bundle} is not a file", "name a PEM bundle", "GPU_RUNNER_CA_BUNDLE")
+    if not ca_bundle and (usual := path("SSL_CERT_FILE")) and usual.is_file():
+        ca_bundle = usual
     handback = "GPU_RUNNER_HANDBACK_TIMEOUT"
     return Settings(
         home=home,

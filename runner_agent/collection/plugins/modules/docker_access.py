@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import copy
 import grp
+import json
 import os
 import pwd
 from collections.abc import Iterator
@@ -24,14 +25,10 @@ author: The gpu-runner-kit maintainers
 options:
   users: {description: Join the docker group; created if missing., type: list, elements: str, default: []}
   logins:
-    description: Registry logins.
-    type: list
-    elements: dict
-    default: []
-    suboptions:
-      registry: {description: The registry's host., type: str, required: true}
-      username: {description: The account., type: str, required: true}
-      password: {description: Its password or token., type: str, required: true}
+    description: >-
+      A JSON list of registry, username and password, in base64, because Ansible fails to hide a password
+      with quotes in it from the host's journal.
+    type: str
   helpers: {description: The credential helper for each registry., type: dict, default: {}}
   forget_all_logins: {description: Also remove logins that others made., type: bool, default: false}
   remove:
@@ -163,12 +160,10 @@ class Access:
 
 
 def main() -> None:
-    text = {"type": "str", "required": True}
-    login = {"registry": text, "username": text, "password": {**text, "no_log": True}}
     module = AnsibleModule(
         {
             "users": {"type": "list", "elements": "str", "default": []},
-            "logins": {"type": "list", "elements": "dict", "default": [], "options": login},
+            "logins": {"type": "str", "no_log": True},
             "helpers": {"type": "dict", "default": {}},
             "forget_all_logins": {"type": "bool", "default": False},
             "remove": {"type": "str", "choices": ["nothing", "accounts", "homes"], "default": "nothing"},
@@ -180,7 +175,7 @@ def main() -> None:
         entry["registry"]: {
             "auth": base64.b64encode(f"{entry['username']}:{entry['password']}".encode()).decode()
         }
-        for entry in given["logins"]
+        for entry in json.loads(base64.b64decode(given["logins"] or "") or "[]")
     }
     wanted = {"auths": by_registry(auths), "credHelpers": by_registry(given["helpers"])}
     access = Access(module)
