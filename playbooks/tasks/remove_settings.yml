@@ -20,7 +20,9 @@
     path: "{{ item }}"
     marker: "# {mark} gpu-runner"
     state: absent
-  loop: [/etc/environment, /etc/dnf/dnf.conf]
+    create: true # without it a missing file is an error; with state absent, nothing is created
+    mode: "0644"
+  loop: "{{ ['/etc/environment'] + ([] if __common_apt else ['/etc/dnf/dnf.conf']) }}"
 
 - name: Stop trusting the extra certificates
   vars:
