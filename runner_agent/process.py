@@ -21,6 +21,7 @@ StopReason = Literal["cancelled", "timed_out"]
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.05
+_KILL_SECONDS = 2
 
 
 class Stop:
@@ -62,6 +63,7 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     stop: Stop | None = None,
+    seconds: float | None = None,
     show_on: int | None = None,
     error: type[KitError] = KitError,
     **options: Any,
@@ -69,7 +71,7 @@ def run(
     """Run a helper program to its end and return its output; or send that to the descriptor `show_on`.
 
     A failure is raised as "cannot `what`". The helper has its own session, so that Ctrl-C cannot cut
-    clean-up short; it is killed when the caller is interrupted or `stop` is requested.
+    clean-up short; it is killed when the caller is interrupted, at `stop`, or after `seconds`.
     """
     try:
         child = spawn(
@@ -86,13 +88,16 @@ def run(
         raise MachineError(
             f"cannot {what}: {missing.filename} was not found", "install it, or put it on PATH"
         ) from None
-    with child:
-        try:
-            output, complaint = _communicate(child, stop)
-        except BaseException:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            raise
+    try:
+        output, complaint = _communicate(child, stop, seconds)
+    except BaseException as cause:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):  # one that is stuck in a driver outlives the signal
+            child.communicate(timeout=_KILL_SECONDS)
+        if isinstance(cause, TimeoutError):
+            raise error(f"cannot {what}: no answer in {seconds:g} seconds", hint) from None
+        raise
     if child.returncode:
         ending = f"{Path(argv[0]).name} {describe_exit(child.returncode)}"
         last_lines = (complaint or b"").decode(errors="replace").strip().splitlines()[-12:]
@@ -100,12 +105,16 @@ def run(
     return output or b""
 
 
-def _communicate(child: "subprocess.Popen[bytes]", stop: Stop | None) -> tuple[bytes | None, bytes | None]:
-    while stop:
+def _communicate(
+    child: "subprocess.Popen[bytes]", stop: Stop | None, seconds: float | None
+) -> tuple[bytes | None, bytes | None]:
+    deadline = time.monotonic() + (seconds or float("inf"))
+    while time.monotonic() < deadline:
         with suppress(subprocess.TimeoutExpired):
-            return child.communicate(timeout=_POLL_SECONDS)
-        stop.check()
-    return child.communicate()
+            return child.communicate(timeout=_POLL_SECONDS if stop else seconds)
+        if stop:
+            stop.check()
+    raise TimeoutError
 
 
 def describe_exit(returncode: int) -> str:

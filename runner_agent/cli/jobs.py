@@ -147,6 +147,20 @@ def _execute_in_view(this_run: "Run", plain: bool) -> None:
 @click.option(
     "--shm-size", metavar="SIZE", callback=parsed_by(values.parse_size), help="The container's /dev/shm."
 )
+@click.option("--docker", is_flag=True, help="Give it a Docker socket that has only its GPUs and containers.")
+@click.option(
+    "--docker-allow",
+    type=click.Choice(values.DOCKER_PERMISSIONS),
+    multiple=True,
+    help="Let that socket pass this on. Repeatable.",
+)
+@click.option(
+    "--docker-bind",
+    metavar="PATH",
+    type=options.PATH,
+    multiple=True,
+    help="A folder or device that containers may have, besides this folder. Repeatable.",
+)
 @options.no_gpu_option
 @options.require_isolation_option
 @options.debug_option
@@ -158,6 +172,9 @@ def execute(
     cancel_timeout: float,
     env: tuple[str, ...],
     shm_size: int | None,
+    docker: bool,
+    docker_allow: tuple[str, ...],
+    docker_bind: tuple[Path, ...],
     no_gpu: bool,
     require_isolation: bool,
 ) -> None:
@@ -171,8 +188,16 @@ def execute(
 
     machine = Machine(load_settings(), printing.say, no_gpu=no_gpu, require_isolation=require_isolation)
     variables = dict(map(_variable, env))
+    socket = None
+    if docker or docker_allow or docker_bind:
+        from runner_agent.jobs.lent_socket import SocketOptions
+
+        if image:
+            hint = "run `docker run` under --docker, with /var/run/docker.sock mounted if it needs it"
+            raise InputError("--docker and --image cannot be used together", hint)
+        socket = SocketOptions(docker_allow, [path.absolute() for path in docker_bind])
     raise SystemExit(
-        Command(machine, command, gpus, image, variables, shm_size, timeout, cancel_timeout).execute()
+        Command(machine, command, gpus, image, variables, shm_size, timeout, cancel_timeout, socket).execute()
     )
 
 

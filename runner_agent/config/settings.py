@@ -30,13 +30,20 @@ class Settings:
     ca_bundle: Path | None
 
 
-def adopt_host_environment() -> None:
-    """Take the variables that provisioning set for the agent and its jobs. The caller's own win."""
+def host_environment() -> dict[str, str]:
+    """The variables that provisioning set for the agent and its jobs."""
+    found = {}
     for path in sorted(_HOST_ENVIRONMENT.glob("*.conf")):
         with suppress(OSError):
             for name, equals, value in (line.partition("=") for line in path.read_text().splitlines()):
                 if equals and VARIABLE_NAME.fullmatch(name):
-                    os.environ.setdefault(name, value)
+                    found[name] = value
+    return found
+
+
+def adopt_host_environment() -> None:
+    """The caller's own variables win."""
+    os.environ.update(host_environment() | dict(os.environ))
 
 
 def load_settings(env: Mapping[str, str] = os.environ) -> Settings:

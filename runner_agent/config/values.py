@@ -7,6 +7,7 @@ from runner_agent.errors import InputError
 
 GpuCount = int | Literal["all"]
 DEFAULT_GRACE_SECONDS = 10.0
+DOCKER_PERMISSIONS = ("capabilities", "host-pid", "privileged", "volume-drivers")
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,9})?"

@@ -152,10 +152,7 @@ class Container:
             log_config=LogConfig(type="none"),
         )
         host_config["DeviceRequests"] = list(access.requests)
-        host_config["Devices"] = [
-            {"PathOnHost": str(node), "PathInContainer": f"/dev/{node.name}", "CgroupPermissions": "rwm"}
-            for node in access.nodes
-        ]
+        host_config["Devices"] = access.device_mappings()
         created = api.create_container(
             spec.image.id,
             name=spec.name,
@@ -173,7 +170,10 @@ class Container:
 
 
 def _probe(device_numbers: Sequence[int]) -> str:
-    nodes = {f"/dev/.probe{number}": number for number in device_numbers}
-    make = " && ".join(f"mknod {path} c {os.major(n)} {os.minor(n)}" for path, n in nodes.items())
-    paths = " ".join(nodes)
-    return f"({make} && refused {paths}; held=$?; rm -f {paths}; exit $held)"
+    """Inside a slot, even making the node is refused. /dev/null's shows that the right to do so is there."""
+    tries = [
+        f"if error=$(LC_ALL=C mknod /dev/.probe{n} c {os.major(n)} {os.minor(n)} 2>&1); "
+        f'then refused /dev/.probe{n}; else case $error in *"not permitted"*) ;; *) false ;; esac; fi'
+        for n in device_numbers
+    ]
+    return f"(mknod /dev/.probe c 1 3 && {' && '.join(tries)}; held=$?; rm -f /dev/.probe*; exit $held)"

@@ -17,6 +17,7 @@ from runner_agent.errors import KitError, MachineError
 from runner_agent.process import Stop, call_or_abandon
 
 DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 OWNER_LABEL = "gpu-runner.owner"
 UID_LABEL = "gpu-runner.uid"
 JOB_LABEL = "gpu-runner.job"
@@ -28,6 +29,11 @@ class Image(NamedTuple):
     id: str
     name: str
     env: dict[str, str]
+
+
+def image_environment(details: dict[str, Any]) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in (details.get("Config") or {}).get("Env") or [])
+    return {key: value for key, _, value in pairs}
 
 
 def engine_address() -> str:
@@ -74,6 +80,7 @@ class Engine:
                 "set DOCKER_HOST to a unix:// socket, or unset it",
             )
         self.address = address
+        self.socket_path = address.removeprefix("unix://")
         with asking_docker(f"connect to {address}"):
             self.api: Any = docker.APIClient(address, version=_api_version(address), timeout=_TIMEOUT_SECONDS)
 
@@ -89,8 +96,7 @@ class Engine:
             self._transfer("pull", name, stop)
             with asking_docker(f"find image {name}"):
                 found = self.api.inspect_image(name)
-        pairs = (entry.partition("=") for entry in (found.get("Config") or {}).get("Env") or [])
-        return Image(found["Id"], name, {key: value for key, _, value in pairs})
+        return Image(found["Id"], name, image_environment(found))
 
     def inspect_image(self, name: str) -> dict[str, Any] | None:
         with asking_docker(f"find image {name}"), suppress(docker.errors.NotFound):

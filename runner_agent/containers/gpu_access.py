@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from runner_agent.containers.engine import Engine
 from runner_agent.errors import MachineError
 from runner_agent.gpu.devices import Devices
-from runner_agent.gpu.driver_files import DriverFiles
+from runner_agent.gpu.driver_files import DriverFiles, find_driver_files
 
 Route = Literal["cdi", "runtime", "nodes"]
 
@@ -23,6 +24,23 @@ class GpuAccess(NamedTuple):
     nodes: Sequence[Path] = ()
     files: Mapping[str, Path] = {}  # mounted read-only, by their path in the container
     search_paths: Mapping[str, str] = {}  # added to the end of these variables
+
+    def device_mappings(self) -> list[dict[str, str]]:
+        return [
+            {"PathOnHost": str(node), "PathInContainer": f"/dev/{node.name}", "CgroupPermissions": "rwm"}
+            for node in self.nodes
+        ]
+
+
+def for_gpus(engine: Engine, uuids: Sequence[str], devices: Devices) -> GpuAccess:
+    if not uuids:
+        return GpuAccess()
+    route = choose_route(engine.info, uuids)
+    if route == "cdi":
+        return through_cdi(uuids)
+    if route == "runtime":
+        return through_runtime(uuids, devices)
+    return through_nodes(devices, find_driver_files())
 
 
 def choose_route(info: Mapping[str, Any], uuids: Sequence[str]) -> Route:

@@ -50,6 +50,20 @@ def remove_container(engine: Engine, container_id: str) -> None:
             raise MachineError(f"container {container_id[:12]} cannot be removed")
 
 
+def remove_labelled(engine: Engine, label: str) -> None:
+    """Everything that was made through a slot socket, but images."""
+    api, filters = engine.api, {"label": label}
+    with asking_docker("remove a job's containers, networks and volumes"):
+        for container in api.containers(all=True, filters=filters):
+            remove_container(engine, container["Id"])
+        for network in api.networks(filters=filters):
+            with suppress(docker.errors.NotFound):
+                api.remove_network(network["Id"])
+        for volume in api.volumes(filters=filters)["Volumes"] or ():
+            with suppress(docker.errors.NotFound):
+                api.remove_volume(volume["Name"], force=True)
+
+
 def give_back_from_outside(engine: Engine, container: dict[str, Any]) -> None:
     """Give back a stopped container's files, in a helper container of the same image."""
     labels = dict(container["Labels"])

@@ -13,6 +13,7 @@ from runner_agent import process
 from runner_agent.errors import KitError
 
 GPU_MAJOR = 195
+_DRM_MAJOR = 226  # /dev/dri reaches the same cards
 # A GPU's device number that no machine is likely to use. With it, a fence can be tested on one GPU or none.
 SPARE_DEVICE = os.makedev(GPU_MAJOR, 253)
 _SHARED_NODES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
@@ -49,6 +50,18 @@ def device_number(node: Path) -> int:
         return node.stat().st_rdev
     except FileNotFoundError:
         return os.makedev(GPU_MAJOR, int(node.name.removeprefix("nvidia")))
+
+
+def allowed_by_systemd(devices: Devices) -> list[str]:
+    """All but others' GPUs: systemd has only an allow list, and jobs may need InfiniBand, FUSE or KVM."""
+    characters = Path("/proc/devices").read_text().partition("Block devices:")[0]
+    majors = {int(word) for line in characters.splitlines() if (word := line.strip().split(" ")[0]).isdigit()}
+    own = map(device_number, (*devices.leased, *devices.shared))
+    return [
+        "block-*",
+        *(f"char-{major}" for major in sorted(majors - {GPU_MAJOR, _DRM_MAJOR})),
+        *(f"/dev/char/{os.major(number)}:{os.minor(number)}" for number in own),
+    ]
 
 
 def refused_to_this_process(nodes: Sequence[Path]) -> bool:

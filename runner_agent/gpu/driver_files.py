@@ -1,8 +1,10 @@
 """Finding the driver's libraries and programs on this machine."""
 
+import ctypes
 import os
 import shutil
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ class DriverFiles(NamedTuple):
 
 def find_driver_files() -> DriverFiles:
     """Look where this process found NVML: the rest of that driver, and no other version, lies beside it."""
+    with suppress(OSError):
+        ctypes.CDLL("libnvidia-ml.so.1")
     wanted = tomllib.loads(Path(__file__).with_name("driver-files.toml").read_text())
     mapped = (line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines())
     folders = list(dict.fromkeys(Path(path).parent for path in mapped if "/libnvidia-ml.so" in path))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import pynvml
@@ -14,6 +15,7 @@ T = TypeVar("T")
 # Without persistence mode, starting NVML wakes every GPU in turn.
 _START_SECONDS = 120
 _QUERY_SECONDS = 20
+_NO_NVLINK = 100
 _DEVICE_FAULTS = {
     pynvml.NVML_ERROR_INSUFFICIENT_POWER,
     pynvml.NVML_ERROR_IRQ_ISSUE,
@@ -147,6 +149,28 @@ def vitals(gpu: Gpu) -> Vitals:
         )
 
     return _query(gpu, read)
+
+
+def pci_address(gpu: Gpu) -> str:
+    """As /sys spells it; empty if the GPU does not say."""
+    with suppress(GpuFault):
+        if info := _query(gpu, lambda handle: _ask(pynvml.nvmlDeviceGetPciInfo, handle)):
+            return f"{info.domain:04x}:{info.bus:02x}:{info.device:02x}.0"
+    return ""
+
+
+def distance(a: Gpu, b: Gpu) -> int:
+    """NVML's level of the nearest common PCI ancestor, made far nearer than any by an NVLink."""
+
+    def read(handle: Any) -> int:
+        other = pynvml.nvmlDeviceGetHandleByIndex(b.index_on_host)
+        link = _ask(pynvml.nvmlDeviceGetP2PStatus, handle, other, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+        level = _ask(pynvml.nvmlDeviceGetTopologyCommonAncestor, handle, other) or 0
+        return int(level) + (0 if link == pynvml.NVML_P2P_STATUS_OK else _NO_NVLINK)
+
+    with suppress(GpuFault):
+        return _query(a, read)
+    return 2 * _NO_NVLINK
 
 
 def _describe(index: int) -> Gpu | None:

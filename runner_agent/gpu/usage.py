@@ -16,8 +16,13 @@ class UsageMeter:
     def __init__(self, gpus: Sequence[nvml.Gpu]) -> None:
         self.peak_memory_bytes: int | None = None
         self.peak_utilization_percent: int | None = None
+        self._utilization_sum = self._samples = 0
         self._gpus = gpus
         self._done = threading.Event()
+
+    @property
+    def mean_utilization_percent(self) -> float | None:
+        return round(self._utilization_sum / self._samples, 1) if self._samples else None
 
     def __enter__(self) -> "UsageMeter":
         start_thread(self._watch)
@@ -33,6 +38,8 @@ class UsageMeter:
                     memory, utilization = nvml.load(gpu)
                     self.peak_memory_bytes = _higher(self.peak_memory_bytes, memory)
                     self.peak_utilization_percent = _higher(self.peak_utilization_percent, utilization)
+                    self._utilization_sum += utilization or 0
+                    self._samples += utilization is not None
             self._done.wait(_SAMPLE_SECONDS)
 
 

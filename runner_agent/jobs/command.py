@@ -3,9 +3,10 @@
 import os
 import signal
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner_agent import process
 from runner_agent.config.values import GpuCount
@@ -14,6 +15,9 @@ from runner_agent.jobs.machine import Machine
 from runner_agent.jobs.owners import owning
 from runner_agent.jobs.placement import Listener, Request, placed
 from runner_agent.jobs.results import GpuUse
+
+if TYPE_CHECKING:
+    from runner_agent.jobs.lent_socket import SocketOptions
 
 TIMED_OUT_EXIT_CODE = 124  # as timeout(1) has it
 
@@ -28,6 +32,7 @@ class Command:
     shm_bytes: int | None
     timeout_seconds: float | None
     grace_seconds: float
+    socket: "SocketOptions | None" = None
     _stop: process.Stop = field(default_factory=process.Stop)
     _owns_terminal: bool = False
 
@@ -42,7 +47,7 @@ class Command:
 
     def _execute(self) -> int:
         machine, cwd = self.machine, Path.cwd()
-        if self.image and cwd == Path("/"):
+        if (self.image or self.socket) and cwd == Path("/"):
             raise InputError(
                 "/ cannot be mounted into a container", "change to the folder that the command needs"
             )
@@ -51,19 +56,27 @@ class Command:
         listener = Listener(machine.say, lambda message: machine.say(f"warning: {message}"))
         # Every user can read the name, so it leaves out the arguments.
         name = f"exec {os.path.basename(self.argv[0])[:60]}"
-        with owning(machine.settings, name, listener.warn, machine.docker_host(self.image)) as owner:
+        docker_host = machine.engine.address if self.image or self.socket else ""
+        with owning(machine.settings, name, listener.warn, docker_host, socket=bool(self.socket)) as owner:
             container = None
             if self.image:
                 container = machine.plan_container(self.image, self.shm_bytes, self._stop, machine.say)
                 container = container._replace(borrowed=cwd)
             request = Request(self.gpus, container, self.timeout_seconds, self.grace_seconds)
             use = GpuUse()
-            with placed(machine, owner, request, self._stop, listener, use) as place:
+            with placed(machine, owner, request, self._stop, listener, use) as place, ExitStack() as stack:
+                env = place.executor.base_env | dict(self.env)
+                if self.socket:
+                    from runner_agent.jobs.lent_socket import lent_socket
+
+                    lent = lent_socket(machine.engine, owner.record, use.uuids, self.socket, machine.settings)
+                    env["DOCKER_HOST"] = stack.enter_context(lent)
+                    env.pop("DOCKER_CONTEXT", None)
                 if use.no_gpu:
                     machine.say("running without a GPU (--no-gpu)")
                 self._stop.check()
                 self._owns_terminal = not self.image and process.is_interactive()
-                status = place.run(self.argv, place.executor.base_env | dict(self.env), cwd)
+                status = place.run(self.argv, env, cwd)
                 self._owns_terminal = False
                 if self._stop.reason:
                     place.let_processes_end()

@@ -12,12 +12,11 @@ from runner_agent import process
 from runner_agent.config.settings import Settings
 from runner_agent.containers import gpu_access
 from runner_agent.containers.container import Container, ContainerSpec
-from runner_agent.containers.engine import JOB_LABEL, OWNER_LABEL, UID_LABEL, Engine, Image
+from runner_agent.containers.engine import DEFAULT_PATH, JOB_LABEL, OWNER_LABEL, UID_LABEL, Engine, Image
 from runner_agent.containers.ownership import Lending
 from runner_agent.environments.launcher import write_launcher
 from runner_agent.errors import KitError, MachineError
 from runner_agent.gpu.devices import SPARE_DEVICE, Devices, device_number
-from runner_agent.gpu.driver_files import find_driver_files
 from runner_agent.jobs.owners import Owner
 from runner_agent.jobs.variables import network_variables
 
@@ -31,7 +30,6 @@ _CA_VARIABLES = (
     "GIT_SSL_CAINFO",
     "CONDA_SSL_VERIFY",
 )
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Root works in files that the caller owns, which git would otherwise refuse.
 _TRUST_THE_WORKSPACE = r"printf '\n[safe]\n\tdirectory = *\n' >>/etc/gitconfig"
 _CLOCK_TICK_SECONDS = 0.02  # file times come from a coarser clock than time.time()
@@ -63,7 +61,7 @@ class ContainerExecutor:
         self._devices = devices
         self._warn = warn
         self._killed = False
-        access = _gpu_access(plan.engine, uuids, devices)
+        access = gpu_access.for_gpus(plan.engine, uuids, devices)
         read_only = {str(path): path for path in plan.read_only}
         programs = owner.folder / "bin"
         if isinstance(plan.agent, Path):
@@ -72,7 +70,7 @@ class ContainerExecutor:
         else:
             complain = 'echo "gpu-runner is not available in this container: $0" >&2; exit 3'
             write_launcher(programs, ["/bin/sh", "-c", complain, plan.agent])
-        env = {"PATH": _DEFAULT_PATH, **plan.image.env, **access.env, **network_variables()}
+        env = {"PATH": DEFAULT_PATH, **plan.image.env, **access.env, **network_variables()}
         self._search_paths = access.search_paths
         env["PATH"] = f"{programs}:{env['PATH']}"
         if settings.ca_bundle:
@@ -143,14 +141,3 @@ class ContainerExecutor:
         except MachineError as error:
             return [error.message]
         return []
-
-
-def _gpu_access(engine: Engine, uuids: Sequence[str], devices: Devices) -> gpu_access.GpuAccess:
-    if not uuids:
-        return gpu_access.GpuAccess()
-    route = gpu_access.choose_route(engine.info, uuids)
-    if route == "cdi":
-        return gpu_access.through_cdi(uuids)
-    if route == "runtime":
-        return gpu_access.through_runtime(uuids, devices)
-    return gpu_access.through_nodes(devices, find_driver_files())

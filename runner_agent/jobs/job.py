@@ -70,7 +70,7 @@ class JobRun:
             result.log = log
         except OSError as error:
             return self._failed_with(error)
-        docker_host = context.machine.docker_host(self._job.image)
+        docker_host = context.machine.engine.address if self._job.image else ""
         try:
             with owning(
                 context.machine.settings, result.name, self._output.commands.warn, docker_host

@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # loaded only for a name that could be the catalogue's
 
 class JobImages:
     def __init__(self, engine: Engine, settings: Settings, folder: Path) -> None:
-        self.engine = engine
+        self._engine = engine
         self._settings = settings
         self._folder = folder
         self._recipes: dict[str, Recipe | None] = {}
@@ -33,11 +33,11 @@ class JobImages:
 
     def obtain(self, name: str, stop: Stop, say: Callable[[str], None]) -> Image:
         if (recipe := self._recipes[name]) is None:
-            return self.engine.image(name, stop, say)
+            return self._engine.image(name, stop, say)
         from runner_agent.images.store import ImageStore
 
-        stored = ImageStore(self.engine, self._settings, stop, say).ensure(recipe, self._catalogue.registry)
-        return self.engine.image(stored.tag, stop, say)._replace(name=name)
+        stored = ImageStore(self._engine, self._settings, stop, say).ensure(recipe, self._catalogue.registry)
+        return self._engine.image(stored.tag, stop, say)._replace(name=name)
 
     @cached_property
     def _catalogue(self) -> "Catalogue":
@@ -49,7 +49,7 @@ class JobImages:
         if re.search("[:/@]", name):
             return None
         # No registry has "cuda12.7", so that is better answered with the names that the catalogue has.
-        if name in self._catalogue or (re.match(r"cuda\d", name) and not self.engine.inspect_image(name)):
+        if name in self._catalogue or (re.match(r"cuda\d", name) and not self._engine.inspect_image(name)):
             return self._catalogue.recipe(name)
         return None
 

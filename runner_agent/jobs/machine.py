@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from runner_agent.jobs.sweep import Sweeper
 from runner_agent.process import Stop
 
 if TYPE_CHECKING:  # NVML and the Docker SDK are loaded only for jobs that need them
+    from runner_agent.containers.engine import Engine
     from runner_agent.gpu.leases import Pool
     from runner_agent.jobs.in_container import ContainerPlan
     from runner_agent.jobs.job_images import JobImages
@@ -49,14 +51,16 @@ class Machine:
             self.pool = self.pool or self._open_pool(gpus)
             count = self.pool.offer.count_for(gpus)
         if image:
-            from runner_agent.containers.engine import Engine, engine_address
             from runner_agent.jobs.job_images import JobImages
 
-            self._images = self._images or JobImages(Engine(engine_address()), self.settings, folder)
+            self._images = self._images or JobImages(self.engine, self.settings, folder)
             self._images.admit(image, self.pool.offer.gpus if self.pool else (), count)
 
-    def docker_host(self, image: str | None) -> str:
-        return self._images.engine.address if image and self._images else ""
+    @cached_property
+    def engine(self) -> "Engine":
+        from runner_agent.containers.engine import Engine, engine_address
+
+        return Engine(engine_address())
 
     def plan_container(
         self, image: str, shm_bytes: int | None, stop: Stop, say: Callable[[str], None]
@@ -74,7 +78,7 @@ class Machine:
                     # Most jobs never call gpu-runner, and those should run on a machine that is offline.
                     self._agent = error.message
                     say(f"warning: gpu-runner will not be available inside containers: {error.message}")
-        return ContainerPlan(self._images.engine, found, self._agent, shm_bytes)
+        return ContainerPlan(self.engine, found, self._agent, shm_bytes)
 
     def _open_pool(self, gpus: GpuCount) -> "Pool":
         from runner_agent.gpu.leases import Pool

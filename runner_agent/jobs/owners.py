@@ -25,7 +25,8 @@ class Record(NamedTuple):
     boot_id: str
     start_ticks: int
     folder: str
-    docker_host: str  # empty for a job on the host
+    docker_host: str  # empty for a job that makes no container
+    socket: str  # where a job on the host has a slot socket
 
     def processes(self) -> JobProcesses:
         return JobProcesses(self.id, self.start_ticks, self.uid)
@@ -57,19 +58,25 @@ def parse_record(note: Note) -> Record | None:
         return None
     record = Record(*(content[key] for key in kinds))
     named_right = record.id == note.path.stem and re.fullmatch("[0-9a-f]{16}", record.id)
+    if record.socket and not re.fullmatch(f"/[^\0]*/gpu-runner-{record.id}/docker.sock", record.socket):
+        return None
     return record if named_right and re.fullmatch(f"/[^\0]*job-{record.id}", record.folder) else None
 
 
 @contextmanager
 def owning(
-    settings: Settings, name: str, warn: Callable[[str], None], docker_host: str = ""
+    settings: Settings, name: str, warn: Callable[[str], None], docker_host: str = "", *, socket: bool = False
 ) -> Iterator[Owner]:
     """A record and an empty folder. Both go afterwards, unless the next sweep has something left to do."""
     owner_id = os.urandom(8).hex()
     folder = make_private_dir(settings.work_dir) / f"job-{owner_id}"
     agent = read_process(os.getpid())
     ticks = agent.start_ticks if agent else 0
-    record = Record(owner_id, name, os.geteuid(), os.getpid(), boot_id(), ticks, str(folder), docker_host)
+    # Not in the job's folder, because the path of a socket has room for only 107 bytes.
+    socket_path = f"{os.environ.get('TMPDIR') or '/tmp'}/gpu-runner-{owner_id}/docker.sock" if socket else ""
+    record = Record(
+        owner_id, name, os.geteuid(), os.getpid(), boot_id(), ticks, str(folder), docker_host, socket_path
+    )
     path = record_path(settings.lease_dir, owner_id)
     owner = Owner(record, folder)
     with posted(path, record._asdict()):
@@ -87,6 +94,11 @@ def owning(
 
 def remove_folder(record: Record) -> None:
     """Remove a job's folder with its owner's rights, and through no link."""
+    if record.socket and os.path.lexists(os.path.dirname(record.socket)):
+        script = 'rm -f -- "$0" && rmdir -- "${0%/*}"'
+        process.run(
+            ["sh", "-c", script, record.socket], what="remove the job's socket", **_as_user(record.uid)
+        )
     if not os.path.lexists(record.folder):
         return
     if os.path.realpath(record.folder) != record.folder:

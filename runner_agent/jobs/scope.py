@@ -9,10 +9,9 @@ from pathlib import Path
 
 from runner_agent import process
 from runner_agent.files import is_readable
-from runner_agent.gpu.devices import GPU_MAJOR, SHELL_PROBE, SPARE_DEVICE, Devices, device_number
+from runner_agent.gpu.devices import GPU_MAJOR, SHELL_PROBE, SPARE_DEVICE, Devices, allowed_by_systemd
 from runner_agent.jobs.processes import scope_name
 
-_DRM_MAJOR = 226  # /dev/dri reaches the same cards
 _START_SECONDS = 30
 # It keeps the scope alive between steps, and ends with the agent. The first line is the probe's verdict.
 # With no other GPU to open, it tries to make a GPU's node, which root could do just outside the scope.
@@ -50,7 +49,10 @@ class Scope:
         probe.write_text(_KEEPER)
         with suppress(OSError):
             os.mknod(self._folder / "made-outside", stat.S_IFCHR, SPARE_DEVICE)
-        properties = ["DevicePolicy=closed", *(f"DeviceAllow={rule} rwm" for rule in self._allowed())]
+        properties = [
+            "DevicePolicy=closed",
+            *(f"DeviceAllow={rule} rwm" for rule in allowed_by_systemd(self._devices)),
+        ]
         self.keeper = process.spawn(
             [
                 *("systemd-run", "--scope", "--quiet", "--collect", f"--unit={self._unit}"),
@@ -94,19 +96,6 @@ class Scope:
         if self.keeper:
             with self.keeper:
                 self.keeper.kill()
-
-    def _allowed(self) -> list[str]:
-        """Everything but GPUs: systemd has only an allow list, and jobs may need InfiniBand, FUSE or KVM."""
-        characters = Path("/proc/devices").read_text().partition("Block devices:")[0]
-        majors = {
-            int(word) for line in characters.splitlines() if (word := line.strip().split(" ")[0]).isdigit()
-        }
-        own = map(device_number, (*self._devices.leased, *self._devices.shared))
-        return [
-            "block-*",
-            *(f"char-{major}" for major in sorted(majors - {GPU_MAJOR, _DRM_MAJOR})),
-            *(f"/dev/char/{os.major(number)}:{os.minor(number)}" for number in own),
-        ]
 
     def _find_member_lists(self, pid: int) -> list[str]:
         """The scope's `cgroup.procs` files: one under cgroup v2, one a controller under v1."""

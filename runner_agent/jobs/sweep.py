@@ -10,6 +10,7 @@ from runner_agent.errors import KitError
 from runner_agent.files import try_lock, unlock_and_close
 from runner_agent.gpu.lease_dir import Note, open_shared_file, read_note, read_notes
 from runner_agent.gpu.locks import boot_id
+from runner_agent.gpu.slot_owner import slot_is_at_work
 from runner_agent.jobs.owners import Record, parse_record, record_path, remove_folder
 from runner_agent.process import wait_until
 
@@ -34,6 +35,8 @@ class Sweeper:
 
     def sweep(self, owner_id: str) -> list[str] | None:
         """What may still be on a GPU afterwards; None while the owner is alive."""
+        if slot_is_at_work(owner_id):
+            return None
         with self._turn():
             note = self._note(owner_id)
             if note is None or note.alive:
@@ -77,20 +80,22 @@ class Sweeper:
 def end_work(record: Record, depth: int = 0) -> list[str]:
     """End a job's processes and containers, and those of agents inside it. Returns what would not go."""
     same_boot = record.boot_id == boot_id()
+    leftovers = []
+    on_host = record.socket or not record.docker_host
+    if on_host and same_boot and (survivors := record.processes().kill()):
+        leftovers.append(_still_running(record, ", ".join(map(str, survivors[:5]))))
     if record.docker_host:
         try:
             _end_containers(record)
         except KitError as error:
             if not same_boot or isinstance(error, _FilesNotGivenBack):
                 raise
-            return [f"{record.holder()} may have left a container: {error.message}"]
-        return []
-    leftovers = []
-    if same_boot and (survivors := record.processes().kill()):
-        leftovers.append(_still_running(record, ", ".join(map(str, survivors[:5]))))
-    if depth < _DEEPEST_NESTING and _may_act_for(record.uid):
+            leftovers.append(f"{record.holder()} may have left a container: {error.message}")
+    if on_host and depth < _DEEPEST_NESTING and _may_act_for(record.uid):
         for note in read_notes(nested_lease_dir(Path(record.folder)) / "owners"):
             if note.uid == record.uid and (inner := parse_record(note)):
+                if record.socket and inner.docker_host == f"unix://{record.socket}":
+                    inner = inner._replace(docker_host="")  # its containers went with this job's
                 leftovers += end_work(inner, depth + 1)
     return leftovers
 
@@ -98,9 +103,12 @@ def end_work(record: Record, depth: int = 0) -> list[str]:
 def _end_containers(record: Record) -> None:
     from runner_agent.containers import removal
     from runner_agent.containers.engine import Engine
+    from runner_agent.containers.slot_socket.grant import owner_label
 
     engine = Engine(record.docker_host)
     with closing(engine.api):
+        if record.socket:
+            removal.remove_labelled(engine, owner_label(record.id))
         for container in removal.find_containers(engine, record.id, record.uid):
             removal.stop_container(engine, container["Id"])
             # Another user's container is only stopped. Its owner needs it to get the files back.

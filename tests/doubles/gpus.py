@@ -5,10 +5,12 @@ import subprocess
 from pathlib import Path
 
 
-def build_library(folder, old_driver=False, built_in=None):
+def build_library(folder, old_driver=False, built_in=None, state_file=None):
     folder.mkdir(parents=True, exist_ok=True)
     flags = ["-DOLD_DRIVER"] if old_driver else []
-    flags += [f"-DBUILT_IN={json.dumps(built_in)}", "-Wl,-soname,libnvidia-ml.so.1"] if built_in else []
+    flags += [f"-DBUILT_IN={json.dumps(built_in)}"] if built_in else []
+    flags += [f"-DSTATE_FILE={json.dumps(state_file)}"] if state_file else []
+    flags += ["-Wl,-soname,libnvidia-ml.so.1"] if built_in or state_file else []
     source, library = Path(__file__).with_name("nvml.c"), folder / "libnvidia-ml.so.1"
     subprocess.run(["cc", "-shared", "-fPIC", "-O1", *flags, source, "-o", library], check=True)
     return folder

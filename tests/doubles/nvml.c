@@ -1,6 +1,6 @@
 // A stand-in for libnvidia-ml.so.1, behind the real nvidia-ml-py.
 //
-// Every call rereads the file named by STAND_IN_NVML: one line of key=value words for each GPU, and
+// Every call rereads the file in STAND_IN_NVML or -DSTATE_FILE: a line of key=value words for each GPU, and
 // optionally a first line "init=CODE driver=VERSION". Built with -DOLD_DRIVER, it lacks the newer symbols.
 // Built with -DBUILT_IN=TEXT it reads that instead, and shows only the GPUs whose device nodes exist.
 #include <stdint.h>
@@ -11,6 +11,8 @@
 
 #ifdef BUILT_IN
 #define OPEN_STATE() fmemopen(BUILT_IN, strlen(BUILT_IN), "r")
+#elif defined(STATE_FILE)
+#define OPEN_STATE() fopen(STATE_FILE, "re")
 #else
 #define OPEN_STATE() (getenv("STAND_IN_NVML") ? fopen(getenv("STAND_IN_NVML"), "re") : NULL)
 #endif
@@ -101,6 +103,15 @@ int nvmlSystemGetDriverVersion(char *out, unsigned size) {
 int nvmlDeviceGetMinorNumber(void *handle, unsigned *out) { GPU(); *out = number(&gpu, "minor", 0); return OK; }
 int nvmlDeviceGetCudaComputeCapability(void *handle, int *major, int *minor) {
     GPU(); *major = number(&gpu, "capability", 86) / 10; *minor = number(&gpu, "capability", 86) % 10; return OK;
+}
+int nvmlDeviceGetPciInfo_v3(void *handle, unsigned *out) {
+    GPU(); out[4] = 0; out[5] = 16 + (intptr_t)handle - 1; out[6] = 0; return OK; // domain, bus, device
+}
+int nvmlDeviceGetTopologyCommonAncestor(void *handle, void *other, unsigned *out) {
+    Line peer;
+    GPU(); read_line(other, &peer);
+    *out = number(&gpu, "switch", 0) == number(&peer, "switch", 0) ? 10 : 50;
+    return OK;
 }
 int nvmlDeviceGetMemoryInfo(void *handle, u64 *out) {
     GPU();

@@ -55,7 +55,7 @@ def test_root_sweeps_with_no_more_rights_than_the_records_owner(host):
     """)
     record = (
         f'{{"format": 1, "id": "{owner}", "name": "x", "uid": 0, "pid": 1, "boot_id": "BOOT", '
-        f'"start_ticks": 0, "folder": "/srv/job-{owner}", "docker_host": ""}}'
+        f'"start_ticks": 0, "folder": "/srv/job-{owner}", "docker_host": "", "socket": ""}}'
     )
     path = f"/var/tmp/gpu-runner-leases/owners/{owner}.json"
     host(f"echo '{record}' | sed s/BOOT/$(cat /proc/sys/kernel/random/boot_id)/ >{path}", "alice")

@@ -94,7 +94,7 @@ def plant_record(kit, folder, **changes):
     """A record in format 1, as a killed agent leaves it."""
     kit("exec", "--", "true")
     record = {"format": 1, "id": "0" * 16, "name": "old", "uid": os.getuid(), "pid": 1, "boot_id": boot_id()}
-    record |= {"start_ticks": 0, "folder": str(folder), "docker_host": "", **changes}
+    record |= {"start_ticks": 0, "folder": str(folder), "docker_host": "", "socket": "", **changes}
     (kit.home / "leases/owners" / f"{'0' * 16}.json").write_text(json.dumps(record))
 
 

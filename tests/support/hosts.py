@@ -20,6 +20,8 @@ _OPTIONS = [
     *("--security-opt=seccomp=unconfined", "--security-opt=apparmor=unconfined"),
     *("--device-cgroup-rule=c 195:* rwm", "--tmpfs=/run", "--tmpfs=/run/lock", "--env=container=docker"),
 ]
+# Real file systems, with ACLs, which the root of a container may lack.
+_DISKS = ["--volume=/var/lib/docker", "--volume=/srv/disk"]
 # An engine inside a container cannot set up networking. It is also a daemon.json of the host's own.
 OWN_DAEMON_SETTINGS = {"iptables": False, "bridge": "none", "ip-forward": False}
 
@@ -53,9 +55,7 @@ def create(folder, image, names=("host",)):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
     hosts = {}
     for name in names:
-        container = boot(
-            image, "--publish=127.0.0.1::22", "--volume=/var/lib/docker", f"--label={_label(folder)}"
-        )
+        container = boot(image, "--publish=127.0.0.1::22", *_DISKS, f"--label={_label(folder)}")
         script = """
             id admin || useradd --create-home --shell /bin/bash --password '*' admin
             echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin

@@ -5,6 +5,8 @@ import socket
 import subprocess
 from contextlib import contextmanager
 
+import bcrypt
+
 from tests.support.kit import free_port, wait_for
 
 
@@ -14,7 +16,8 @@ def is_listening(port):
 
 
 @contextmanager
-def running_registry(folder):
+def running_registry(folder, login=False):
+    """With `login`, only for ci with the password tiger."""
     folder.mkdir()
     download = "apt-get download docker-registry"
     unpack = f"{download} || {{ apt-get update; {download}; }}; dpkg -x *.deb ."
@@ -22,6 +25,9 @@ def running_registry(folder):
     port = free_port()
     storage = {"filesystem": {"rootdirectory": "data"}}
     settings = {"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}}
+    if login:
+        (folder / "users").write_text(f"ci:{bcrypt.hashpw(b'tiger', bcrypt.gensalt(4)).decode()}\n")
+        settings["auth"] = {"htpasswd": {"realm": "test", "path": "users"}}
     (folder / "config.yml").write_text(json.dumps(settings))
     command = [folder / "usr/bin/docker-registry", "serve", "config.yml"]
     with (

@@ -62,7 +62,7 @@ class VirtualMachine:
                 wait_for(lambda: qemu.poll() or self("systemctl is-system-running --wait", check=False), 400)
                 yield
                 self("systemctl poweroff", check=False)
-                qemu.wait(200)
+                qemu.wait(400)
             finally:
                 qemu.kill()
 

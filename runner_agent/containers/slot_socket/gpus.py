@@ -1,0 +1,113 @@
+"""Turning each way to ask for GPUs into the grant's own."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from runner_agent.containers import gpu_access
+from runner_agent.containers.engine import DEFAULT_PATH, Engine
+from runner_agent.containers.slot_socket.fields import keys, known, texts
+from runner_agent.containers.slot_socket.grant import Grant, Refusal
+from runner_agent.gpu.devices import find_devices
+
+_VISIBLE = "NVIDIA_VISIBLE_DEVICES"
+_REQUEST = keys(text="Driver", number="Count", list="DeviceIDs", any="Capabilities Options")
+_DEVICE = keys(text="PathOnHost PathInContainer CgroupPermissions")
+# The toolkit takes further devices from these.
+_TOOLKIT_VARIABLES = re.compile(
+    r"NVIDIA_(MIG_CONFIG_DEVICES|MIG_MONITOR_DEVICES|IMEX_CHANNELS)|DOCKER_RESOURCE_.*"
+)
+
+
+def grant_gpus(
+    config: dict[str, Any], host: dict[str, Any], image_env: Mapping[str, str], grant: Grant, engine: Engine
+) -> list[str]:
+    """Rewrites the two parts of a request to create a container. Returns warnings for the client."""
+    entries = [
+        entry for entry in texts(config, "Env") if not _TOOLKIT_VARIABLES.fullmatch(entry.partition("=")[0])
+    ]
+    env = dict(entry.split("=", 1) for entry in entries if "=" in entry)
+    warnings: list[str] = []
+    uuids = _chosen(_asked_for(host, env, image_env), list(grant.gpus), warnings)
+    host["Devices"] = [_device(item, grant) for item in host.get("Devices", ())]
+    devices = find_devices(grant.device_dir, [grant.gpus[uuid] for uuid in uuids], [])
+    access = gpu_access.for_gpus(engine, uuids, devices)
+
+    host["DeviceRequests"] = list(access.requests)
+    named = {device.get("PathInContainer") for device in host["Devices"]}
+    host["Devices"] += [item for item in access.device_mappings() if item["PathInContainer"] not in named]
+    taken = {mount.get("Target") for mount in host["Mounts"]}
+    host["Mounts"] += [
+        {"Type": "bind", "Source": str(source), "Target": target, "ReadOnly": True}
+        for target, source in access.files.items()
+        if target not in taken
+    ]
+    ours, inherited = dict(access.env), {"PATH": DEFAULT_PATH, **image_env, **env}
+    ours |= {
+        name: ":".join(filter(None, [inherited.get(name), path]))
+        for name, path in access.search_paths.items()
+    }
+    config["Env"] = [entry for entry in entries if entry.partition("=")[0] not in ours]
+    config["Env"] += map("=".join, ours.items())
+    return warnings
+
+
+def _asked_for(host: dict[str, Any], env: Mapping[str, str], image_env: Mapping[str, str]) -> list[str]:
+    """Each is "all", an index, a UUID, or "count=N"."""
+    asked = []
+    for value in host.get("DeviceRequests", ()):
+        request = known(value, _REQUEST, "a device request")
+        names, count, driver = texts(request, "DeviceIDs"), request.get("Count", 0), request.get("Driver", "")
+        if driver == "cdi" and all(name.startswith("nvidia.com/gpu=") for name in names):
+            asked += [name.partition("=")[2] for name in names]
+        elif driver.partition(".")[0] in ("", "nvidia"):
+            asked += names or (["all"] if count < 0 else [f"count={count}"] if count else [])
+        else:
+            raise Refusal(
+                f"a request for {', '.join(names) or driver} is refused: only NVIDIA GPUs are on offer"
+            )
+    runtime = host.pop("Runtime", "")
+    if runtime not in ("", "runc", "nvidia"):
+        raise Refusal(f"--runtime={runtime} is refused, and no setting allows it")
+    # An image's own "all" asks for nothing, unless NVIDIA's runtime is named.
+    usual = image_env.get(_VISIBLE, "all") if runtime == "nvidia" else ""
+    visible = env.get(_VISIBLE, usual).split(",")
+    return asked or [name.rpartition("=")[2] for name in visible if name not in ("", "void", "none")]
+
+
+def _chosen(asked: list[str], own: list[str], warnings: list[str]) -> list[str]:
+    if asked and not own:
+        raise Refusal(
+            "GPUs are refused, because this job has none; run it on a slot or under a lease that has"
+        )
+    chosen = []
+    for name in map(str.strip, asked):
+        count = re.fullmatch(r"count=([0-9]{1,9})", name)
+        if count and int(count[1]) <= len(own):
+            chosen += own[: int(count[1])]
+        elif re.fullmatch("[0-9]{1,9}", name) and int(name) < len(own):
+            chosen.append(own[int(name)])
+        elif count or name == "all" or name.isdigit():
+            chosen += own
+            warnings += [f"GPU {name} is more than this job has, so it gets its own {len(own)}"] * (
+                name != "all"
+            )
+        elif matches := [uuid for uuid in own if name.startswith("GPU-") and uuid.startswith(name)]:
+            chosen += matches
+        else:
+            raise Refusal(f"GPU {name} is refused, because it is not this job's; use --gpus all")
+    return list(dict.fromkeys(chosen))
+
+
+def _device(value: Any, grant: Grant) -> dict[str, Any]:
+    device = known(value, _DEVICE, "a device")
+    path = Path(os.path.realpath(device.get("PathOnHost", "")))
+    own = find_devices(grant.device_dir, list(grant.gpus.values()), [])
+    if not any(path.is_relative_to(node.resolve()) for node in (*own.leased, *own.shared, *grant.devices)):
+        hint = f"add it to {grant.setting_names['devices']} to allow it"
+        if path.name.startswith("nvidia"):
+            hint = "use --gpus all for this job's own GPUs"
+        raise Refusal(f"--device={device.get('PathOnHost')} is refused; {hint}")
+    return device | {"PathOnHost": str(path), "PathInContainer": device.get("PathInContainer") or str(path)}

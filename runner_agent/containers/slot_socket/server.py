@@ -1,0 +1,64 @@
+"""Accepting the socket's connections, each in a thread."""
+
+import logging
+import socket
+from contextlib import suppress
+from functools import partial
+from http.client import HTTPException
+
+import docker.errors
+import h11
+
+from runner_agent.containers.engine import Engine
+from runner_agent.containers.slot_socket.grant import Grant, Refusal
+from runner_agent.containers.slot_socket.routes import Routes
+from runner_agent.containers.slot_socket.wire import Exchange, Reply
+from runner_agent.errors import explain
+from runner_agent.process import start_thread
+
+_log = logging.getLogger(__name__)
+
+
+def serve(listener: socket.socket, engine: Engine, grant: Grant) -> None:
+    """Until the listener is shut down."""
+    routes = Routes(engine, grant)
+    while True:
+        try:
+            client, _ = listener.accept()
+        except ConnectionAbortedError:
+            continue
+        except OSError:
+            return
+        start_thread(partial(_attend, client, engine.socket_path, routes))
+
+
+def _attend(client: socket.socket, engine_path: str, routes: Routes) -> None:
+    exchange = Exchange(client, engine_path)
+    with client, suppress(OSError, h11.ProtocolError):  # the client has gone
+        if reply := _reply_or_forward(exchange, routes):
+            exchange.answer(reply)
+
+
+def _reply_or_forward(exchange: Exchange, routes: Routes) -> Reply | None:
+    try:
+        if (request := exchange.read()) is None:
+            return None
+        if reply := routes.decide(request):
+            return reply
+        exchange.forward(request)
+    except Refusal as refusal:
+        # Clients match the engine's own words for what does not exist.
+        prefix = "" if refusal.status == 404 else "gpu-runner: "
+        return Reply({"message": f"{prefix}{refusal}"}, refusal.status)
+    except docker.errors.APIError as error:
+        return Reply({"message": error.explanation}, error.status_code or 500)
+    except (h11.RemoteProtocolError, ValueError) as error:
+        return Reply({"message": f"gpu-runner: the request is not valid: {error}"}, 400)
+    except (BrokenPipeError, ConnectionResetError):
+        raise
+    except (OSError, HTTPException):
+        return Reply({"message": "gpu-runner: the Docker engine does not answer"}, 502)
+    except Exception as error:
+        _log.debug("a request failed", exc_info=error)
+        return Reply({"message": f"gpu-runner: {explain(error).message}"}, 500)
+    return None

@@ -1,0 +1,127 @@
+#!/usr/bin/python3 -IS
+"""A stand-in for Runner.Listener, Agent.Listener and gitlab-runner, by the name that it is started under.
+
+It keeps their arguments, variables, files, output lines, signals and exit statuses. A job is a shell script.
+"""
+
+import base64
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+VERSION, PORT = "", 0  # set by the service that serves this file
+ROOT = os.path.dirname(os.path.dirname(os.path.abspath(sys.argv[0])))
+
+
+def call(action, **content):
+    body = json.dumps(content | {"version": VERSION}).encode()
+    with socket.create_connection(("127.0.0.1", PORT)) as service:
+        service.sendall(
+            b"POST /program/%b HTTP/1.0\r\nContent-Length: %d\r\n\r\n%b" % (action, len(body), body)
+        )
+        return json.loads(service.makefile("rb").read().partition(b"\r\n\r\n")[2])
+
+
+def say(line):
+    print(line, flush=True)
+
+
+def work(job, secret, argv, env):
+    with subprocess.Popen(
+        argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env, text=True
+    ) as child:
+        while True:
+            try:
+                output = child.communicate(timeout=1)[0]
+                break
+            except subprocess.TimeoutExpired:
+                call(b"alive", secret=secret)
+    call(b"done", secret=secret, id=job["id"], status=child.returncode, output=output)
+    return child.returncode == 0
+
+
+def listen(secret, env):
+    say("2030-01-01 00:00:00Z: Listening for Jobs")
+    while not (job := (answer := call(b"poll", secret=secret, env=env)).get("job")):
+        if answer.get("deprecated"):
+            say(f"Runner version v{VERSION} is deprecated and cannot receive messages.")
+            sys.exit(7)
+        if answer.get("gone"):
+            time.sleep(1)  # the real one, too, can go on polling
+    time.sleep(0.1)  # the service knows of the job before the output shows it
+    say(f"2030-01-01 00:00:00Z: Running job: job {job['id']}")
+    os.chdir(f"{ROOT}/_work")
+    passed = work(job, secret, ["bash", "-e", "-c", job["script"]], env)
+    say(f"00:00:00Z: Job job {job['id']} completed with result: {'Succeeded' if passed else 'Failed'}")
+
+
+def github():
+    assert sys.argv[1:] == ["run"] and os.getuid()
+    for name, content in json.loads(
+        base64.b64decode(os.environ.pop("ACTIONS_RUNNER_INPUT_JITCONFIG"))
+    ).items():
+        with open(f"{ROOT}/{name}", "wb") as file:
+            file.write(base64.b64decode(content))
+    with open(f"{ROOT}/.runner") as file:
+        settings = json.load(file)
+    assert settings["DisableUpdate"]
+    listen(settings["Secret"], os.environ | {"RUNNER_NAME": settings["AgentName"]})
+
+
+def azure():
+    inputs = {
+        name[17:].lower(): value for name, value in os.environ.items() if name.startswith("VSTS_AGENT_INPUT_")
+    }
+    if sys.argv[1:3] == ["configure", "--unattended"]:
+        made = call(b"configure", **inputs)
+        if "error" in made:
+            sys.exit(made["error"])
+        with open(f"{ROOT}/.agent", "w", encoding="utf-8-sig") as file:
+            json.dump({"agentId": made["id"], "agentName": inputs["agent"], "secret": made["secret"]}, file)
+        os.chmod(f"{ROOT}/.agent", 0o600)
+        return
+    assert sys.argv[1:] == ["run", "--once"] and not inputs
+    with open(f"{ROOT}/.agent", encoding="utf-8-sig") as file:
+        settings = json.load(file)
+    listen(settings["secret"], os.environ | {"AGENT_NAME": settings["agentName"]})
+
+
+def gitlab():
+    assert sys.argv[1:4] == ["run-single", "--executor=docker", "--max-builds=1"]
+    flags = [argument[2:].partition("=")[::2] for argument in sys.argv[4:]]
+    names = {
+        "docker-gpus": "--gpus",
+        "docker-volumes": "--volume",
+        "docker-shm-size": "--shm-size",
+        "env": "--env",
+    }
+    options = [f"{names[name]}={value}" for name, value in flags if name in names]
+    secret, quitting = os.environ["CI_SERVER_TOKEN"], []
+    say(f"Starting runner for {os.environ['CI_SERVER_URL']} with token abc ...")
+    signal.signal(signal.SIGQUIT, lambda *_: quitting.append(True))
+    while not quitting:
+        answer = call(b"poll", secret=secret)
+        if answer.get("gone"):
+            say("Runner is not healthy!")
+            time.sleep(300)
+        if job := answer.get("job"):
+            say(f"Checking for jobs... received \x1b[0;m  job\x1b[0;m={job['id']} repo_url=x")
+            run = [
+                "docker",
+                "run",
+                "--network=none",
+                *options,
+                dict(flags)["docker-image"],
+                "sh",
+                "-ec",
+                job["script"],
+            ]
+            say("Job succeeded" if work(job, secret, run, None) else "WARNING: Job failed: exit code 1")
+            return
+
+
+{"Runner.Listener": github, "Agent.Listener": azure, "gitlab-runner": gitlab}[os.path.basename(sys.argv[0])]()

@@ -1,0 +1,296 @@
+"""A stand-in for the APIs of GitHub Enterprise Server, Azure DevOps and GitLab, faults included.
+
+It needs only the standard library, so that it runs on a test host's own loopback: `ci_service.py PORT`.
+POST /control sets its attributes and queues jobs, and answers with all that it knows.
+"""
+
+import base64
+import gzip
+import hashlib
+import io
+import itertools
+import json
+import os
+import random
+import re
+import sys
+import tarfile
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+TOKEN = "tiger-lily"
+PAGE = 3
+FAULTS = ("500", "dropped", "reply lost", "429", "403 rate limit", "401")
+PROGRAMS = {"github": "bin/Runner.Listener", "azure": "bin/Agent.Listener", "gitlab": None}
+GITHUB = r"/api/v3/(?:orgs/acme|repos/acme/app|enterprises/big)"
+AZURE = "/acme/_apis/distributedtask"
+NOT_FOUND = 404, {"message": "Not Found"}
+
+
+def encoded(content):
+    return base64.b64encode(json.dumps(content).encode()).decode()
+
+
+class Service:
+    def __init__(self, port=0):
+        self.token, self.version, self.oldest_version = TOKEN, "2.400.0", ""
+        self.faults, self.fault_rate, self.lost_after = [], 0, 30
+        self.checksum, self.token_seconds, self.is_apps_claim = "", 3600, lambda _: False
+        self.runners, self.jobs, self.calls, self.app_tokens = {}, [], [], []
+        self._ids, self._random = itertools.count(1), random.Random(1)
+        self.changed = threading.Condition()
+        self.server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
+        self.server.service = self
+        self.url = f"http://127.0.0.1:{self.server.server_port}"
+
+    def add(self, kind, name, labels=(), secret=""):
+        runner = {"id": next(self._ids), "kind": kind, "name": name, "labels": list(labels), "enabled": True}
+        runner |= {"secret": secret or f"glrt-{os.urandom(8).hex()}", "seen": 0, "job": None, "first_seen": 0}
+        self.runners[runner["id"]] = runner
+        return runner
+
+    def answer(self, method, path, query, headers, body):
+        for runner in self.runners.values():
+            if runner["job"] and time.time() > runner["seen"] + self.lost_after:
+                self.jobs[runner["job"] - 1]["state"], runner["job"] = "lost", None
+        if path.startswith(("/program/", "/control")):
+            return 200, getattr(self, path.rpartition("/")[2])(**body)
+        if path.startswith("/download/"):
+            return self.download(*path.split("/")[2:])
+        self.calls.append(f"{method} {path}")
+        fault = self.faults.pop(0) if self.faults else None
+        fault = self._random.choice(FAULTS) if self._random.random() < self.fault_rate else fault
+        if fault == "dropped":
+            return None
+        if fault == "403 rate limit":
+            return 403, {}, {"x-ratelimit-remaining": "0", "x-ratelimit-reset": int(time.time() + 2)}
+        if fault in ("500", "429", "401"):
+            return int(fault), {"message": "a fault"}, {"retry-after": 1} if fault == "429" else {}
+        api = self.github if path.startswith("/api/v3") else self.gitlab if "/api/v4" in path else self.azure
+        answer = api(f"{method} {path}", query, headers, body)
+        return None if fault == "reply lost" else answer
+
+    def control(self, queue=(), plant=(), delete=(), **attributes):
+        vars(self).update(attributes)
+        for job in queue:
+            self.jobs.append({"id": len(self.jobs) + 1, "state": "queued", "label": "linux", **job})
+        for runner in plant:
+            self.add(**runner)
+        for runner_id in delete:
+            del self.runners[runner_id]
+        self.changed.notify_all()
+        return {"jobs": self.jobs, "runners": [r | {"online": is_online(r)} for r in self.runners.values()]}
+
+    def program(self, kind):
+        text = Path(__file__).with_name("ci_runner_program.py").read_text()
+        content = text.replace('= "", 0', f"= {self.version!r}, {self.server.server_port}").encode()
+        if not PROGRAMS[kind]:
+            return content
+        with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+            member = tarfile.TarInfo(PROGRAMS[kind])
+            member.size, member.mode, member.uid = len(content), 0o775, 1001
+            tar.addfile(member, io.BytesIO(content))
+        return gzip.compress(archive.getvalue(), mtime=0)
+
+    def sha256(self, kind):
+        return self.checksum or hashlib.sha256(self.program(kind)).hexdigest()
+
+    def download(self, kind, *rest):
+        if rest == ("release.sha256",):
+            lines = [f"{'0' * 64}\tbinaries/gitlab-runner-linux-amd64-fips"]
+            lines += [
+                f"{self.sha256(kind)}\tbinaries/gitlab-runner-linux-{name}" for name in ("amd64", "arm64")
+            ]
+            return 200, "\n".join(lines).encode()
+        return 200, self.program(kind)
+
+    def configure(self, token, agent, pool, **_):
+        if (token, pool) != (self.token, "gpus"):
+            return {"error": f"VS30063: {token} is not authorized"}
+        runner = self.add("azure", agent)
+        return {"error": "the connection was lost"} if self._random.random() < self.fault_rate / 2 else runner
+
+    def runner_of(self, secret):
+        runner = next((runner for runner in self.runners.values() if runner["secret"] == secret), None)
+        if runner:
+            runner["seen"], runner["first_seen"] = time.time(), runner["first_seen"] or time.time()
+        return runner
+
+    def alive(self, secret, version):
+        return {"gone": not self.runner_of(secret)}
+
+    def poll(self, secret, version, env=()):
+        deadline = time.time() + 1
+        while (
+            (runner := self.runner_of(secret)) and version >= self.oldest_version and time.time() < deadline
+        ):
+            if runner["kind"] == "azure":
+                runner["labels"] = [name for name in env if env[name] == "true"]
+            runner["version"] = version
+            for job in self.jobs if runner["enabled"] else ():
+                if job["state"] == "queued" and job["label"] in runner["labels"]:
+                    job.update(state="running", runner=runner["name"], started=time.time())
+                    runner["job"] = job["id"]
+                    return {"job": job}
+            self.changed.wait(deadline - time.time())
+        return {"gone": not runner, "deprecated": version < self.oldest_version}
+
+    def done(self, secret, version, id, status, output):
+        self.jobs[id - 1].update(state="done", status=status, output=output, ended=time.time())
+        if runner := self.runner_of(secret):
+            runner["job"] = None
+            if runner["kind"] == "github":
+                del self.runners[runner["id"]]
+        return {}
+
+    def page(self, kind, call, query, name_key=""):
+        found = [
+            r
+            for r in self.runners.values()
+            if r["kind"] == kind and query.get(name_key, r["name"]) == r["name"]
+        ]
+        number = int(query.get("page") or query.get("continuationToken") or 1)
+        following = f'<{self.url}{call.split()[1]}?{urlencode(query | {"page": number + 1})}>; rel="next"'
+        more = {"x-ms-continuationtoken": number + 1} if kind == "azure" else {"Link": following}
+        return found[(number - 1) * PAGE :][:PAGE], more if len(found) > number * PAGE else {}
+
+    def github(self, call, query, headers, body):
+        token = headers.get("Authorization", "").removeprefix("Bearer ")
+        if self.is_apps_claim(token) and call.endswith("/installation"):
+            return 200, {"id": 77}
+        if self.is_apps_claim(token) and call == "POST /api/v3/app/installations/77/access_tokens":
+            self.app_tokens.append(f"ghs_{len(self.calls)}")
+            expiry = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + self.token_seconds))
+            return 201, {"token": self.app_tokens[-1], "expires_at": expiry}
+        if token not in (self.token, *self.app_tokens):
+            return 401, {"message": "Bad credentials"}
+        match = re.fullmatch(rf"(\w+) {GITHUB}/actions/(runner[\w-]+)/?(.*)", call)
+        method, what, rest = match.groups() if match else ("", "", "")
+        if what == "runner-groups":
+            return 200, {"total_count": 1, "runner_groups": [{"id": 9, "name": "GPUs"}]}
+        if rest == "downloads":
+            return 200, [
+                {"os": "linux", "architecture": name, "sha256_checksum": self.sha256("github")}
+                | {
+                    "download_url": f"{self.url}/download/github/a",
+                    "filename": f"runner-{name}-{self.version}.tar.gz",
+                }
+                for name in ("x64", "arm64")
+            ]
+        if (method, rest) == ("POST", "generate-jitconfig"):
+            self.last_request = body
+            if (
+                len(body["name"]) > 64
+                or not 1 <= len(body["labels"]) <= 100
+                or body["runner_group_id"] not in (1, 9)
+            ):
+                return 422, {"message": "Validation Failed"}
+            runner = self.add("github", body["name"], body["labels"])
+            files = {".runner": encoded({"AgentName": runner["name"], "Secret": runner["secret"]})}
+            return 201, {"runner": as_github(runner), "encoded_jit_config": encoded(files)}
+        if (method, rest) == ("GET", ""):
+            found, more = self.page("github", call, query, "name")
+            return 200, {"total_count": len(found), "runners": list(map(as_github, found))}, more
+        return self.one(method, rest, as_github, busy=422)
+
+    def azure(self, call, query, headers, body):
+        if headers.get("Authorization") != "Basic " + base64.b64encode(f":{self.token}".encode()).decode():
+            return 203, b"<html>Sign in</html>"
+        assert "api-version" in query
+        if call == f"GET {AZURE}/pools":
+            return 200, {"value": [{"id": 5}] * (query["poolName"] == "gpus")}
+        if call == f"GET {AZURE}/packages/agent":
+            version = dict(zip(("major", "minor", "patch"), map(int, self.version.split(".")), strict=True))
+            package = {
+                "downloadUrl": f"{self.url}/download/azure/a",
+                "hashValue": self.sha256("azure").upper(),
+            }
+            return 200, {"value": [package | {"version": version}]}
+        if call == f"GET {AZURE}/pools/5/agents":
+            found, more = self.page("azure", call, query, "agentName")
+            return 200, {"value": list(map(as_azure, found))}, more
+        method, _, rest = call.partition(f" {AZURE}/pools/5/agents/")
+        if method == "PATCH" and int(rest) in self.runners:
+            self.runners[int(rest)]["enabled"] = body["enabled"]
+        return self.one(method, rest, as_azure, busy=400)
+
+    def gitlab(self, call, query, headers, body):
+        if call == "POST /api/v4/runners/verify":
+            known = any(runner["secret"] == body["token"] for runner in self.runners.values())
+            return (200, {"id": 1}) if known else (403, {"message": "403 Forbidden"})
+        if headers.get("PRIVATE-TOKEN") != self.token:
+            return 401, {"message": "401 Unauthorized"}
+        if call in ("GET /api/v4/groups/acme", "GET /api/v4/projects/acme%2Fapp"):
+            return 200, {"id": 4}
+        if call == "POST /api/v4/user/runners":
+            self.last_request = body
+            runner = self.add("gitlab", body["description"], body["tag_list"])
+            return 201, {"id": runner["id"], "token": runner["secret"], "token_expires_at": None}
+        if re.fullmatch("GET /api/v4/((groups|projects)/4/runners|runners/all)", call):
+            found, more = self.page("gitlab", call, query)
+            return 200, list(map(as_gitlab, found)), more
+        return self.one(*call.partition(" /api/v4/runners/")[::2], as_gitlab, busy=None)
+
+    def one(self, method, runner_id, shown, busy):
+        if not (runner := runner_id.isdigit() and self.runners.get(int(runner_id))):
+            return NOT_FOUND
+        if method != "DELETE":
+            return 200, shown(runner)
+        if runner["job"] and busy:
+            return busy, {"message": "the runner is still running a job"}
+        if runner["job"]:
+            self.jobs[runner["job"] - 1]["state"] = "lost"
+        del self.runners[runner["id"]]
+        return 204, b""
+
+
+def is_online(runner):
+    return time.time() < runner["seen"] + 5
+
+
+def as_gitlab(runner):
+    status = "online" if is_online(runner) else "offline"
+    return {"id": runner["id"], "description": runner["name"], "status": status}
+
+
+def as_azure(runner):
+    request = {"assignedRequest": {"requestId": runner["job"]}} if runner["job"] else {}
+    return {"id": runner["id"], "name": runner["name"], "status": as_gitlab(runner)["status"], **request}
+
+
+def as_github(runner):
+    labels = [{"id": 0, "name": name, "type": "read-only"} for name in runner["labels"]]
+    shown = {key: as_azure(runner)[key] for key in ("id", "name", "status")}
+    return shown | {"os": "linux", "busy": bool(runner["job"]), "labels": labels}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def respond(self):
+        service, target = self.server.service, urlsplit(self.path)
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        with service.changed:
+            answer = service.answer(
+                self.command, target.path, dict(parse_qsl(target.query)), self.headers, body
+            )
+            if answer is None:
+                return
+            status, content, headers = (*answer, {})[:3]
+            content = content if isinstance(content, bytes) else json.dumps(content).encode()
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(content)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_PATCH = do_DELETE = respond
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    ThreadingHTTPServer.request_queue_size = 128
+    Service(int(sys.argv[1])).server.serve_forever()

@@ -1,0 +1,13 @@
+"""Real clients, from conda-forge."""
+
+from runner_agent.config.settings import load_settings
+from runner_agent.environments.cache import build_once
+from runner_agent.environments.conda import install_packages
+from runner_agent.process import Stop
+from tests.support.kit import CACHE
+
+
+def conda_program(package):
+    folder, settings = CACHE / package, load_settings({"GPU_RUNNER_CACHE_DIR": str(CACHE)})
+    build_once(folder, lambda: install_packages(folder, [package], settings, Stop(), glibc=["2.28"]), Stop())
+    return next(path for path in sorted(folder.rglob(package)) if path.is_file())
