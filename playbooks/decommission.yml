@@ -8,6 +8,10 @@
   roles:
     - gpu_runner.kit.common
   tasks:
+    - name: Remove the slots
+      when: __common_host.has_pools
+      ansible.builtin.import_role: {name: gpu_runner.kit.ci_runner, tasks_from: remove}
+
     - name: Take back the registry logins, the docker group and the accounts
       gpu_runner.kit.docker_access:
         remove: "{{ 'homes' if __decommission_purge else 'accounts' }}"

@@ -13,6 +13,8 @@
       ansible.builtin.import_role: {name: gpu_runner.kit.build_tools, tasks_from: preflight}
     - name: Preflight of runner_agent
       ansible.builtin.import_role: {name: gpu_runner.kit.runner_agent, tasks_from: preflight}
+    - name: Preflight of ci_runner
+      ansible.builtin.import_role: {name: gpu_runner.kit.ci_runner, tasks_from: preflight}
   roles:
     - gpu_runner.kit.host_base
     - gpu_runner.kit.nvidia_driver
@@ -22,6 +24,8 @@
     - name: Self-test
       when: runner_agent_self_test | bool and not (__common_baking or ansible_check_mode)
       ansible.builtin.import_role: {name: gpu_runner.kit.runner_agent, tasks_from: self_test}
+    - name: Offer the host for jobs
+      ansible.builtin.import_role: {name: gpu_runner.kit.ci_runner}
     - name: Make the disk fit to be an image
       when: __common_baking
       ansible.builtin.include_tasks: tasks/bake.yml

@@ -1,42 +1,36 @@
 """`init`, `provision`, `decommission` and `self-test`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from runner_agent.cli.options import PATH, debug_option, json_option, no_gpu_option
+from runner_agent.cli.options import (
+    PATH,
+    debug_option,
+    inventory_options,
+    json_option,
+    no_gpu_option,
+    together,
+)
 from runner_agent.cli.printing import STDERR, print_findings, print_json, print_line, print_table
 
-_FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
-_TARGET_OPTIONS = (
-    click.option(
-        "--inventory",
-        "-i",
-        "inventories",
-        metavar="INV",
-        multiple=True,
-        required=True,
-        help="Any Ansible inventory. Repeatable.",
-    ),
-    click.option("--limit", metavar="HOSTS", help="Only the hosts that match this Ansible pattern."),
+_target_options = together(
+    inventory_options(required=True),
     click.option("--check", is_flag=True, help="Change nothing, and say what would change."),
     click.option("--diff", is_flag=True, help="Show how files change."),
-    click.option("--vault-password-file", type=_FILE, help="For an inventory that uses Ansible Vault."),
-    click.option("--become-password-file", type=_FILE, help="For hosts where sudo asks for a password."),
+    click.option(
+        "--batch",
+        metavar="N",
+        type=click.IntRange(1),
+        help="Take N hosts at a time, and stop after the first batch in which one fails.",
+    ),
     click.option(
         "--mitogen/--no-mitogen", default=True, help="Without Mitogen, runs are slower, and plain Ansible."
     ),
     json_option,
     debug_option,
 )
-
-
-def _target_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_TARGET_OPTIONS):
-        command = option(command)
-    return command
 
 
 @click.command()

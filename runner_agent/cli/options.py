@@ -1,8 +1,10 @@
 """Options that several commands share."""
 
+import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -52,3 +54,27 @@ no_gpu_option = click.option(
 require_isolation_option = click.option(
     "--require-isolation", is_flag=True, help="Refuse to run unless the kernel is seen to enforce the fence."
 )
+
+
+def inventory_options(*, required: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    file = click.Path(path_type=Path, exists=True, dir_okay=False)
+    return together(
+        click.option(
+            "--inventory",
+            "-i",
+            "inventories",
+            metavar="INV",
+            multiple=True,
+            required=required,
+            help="Any Ansible inventory. Repeatable.",
+        ),
+        click.option("--limit", metavar="HOSTS", help="Only the hosts that match this Ansible pattern."),
+        click.option("--vault-password-file", type=file, help="For an inventory that uses Ansible Vault."),
+        click.option("--become-password-file", type=file, help="For hosts where sudo asks for a password."),
+    )
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return lambda command: functools.reduce(
+        lambda wrapped, option: option(wrapped), reversed(options), command
+    )

@@ -18,10 +18,10 @@ JSON_SCHEMA = 1
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _ANSI = {"green": 32, "red": 31, "yellow": 33, "cyan": 36}
 COLOURS = {
-    **dict.fromkeys(("success", "free", "unchanged"), "green"),
-    **dict.fromkeys(("failure", "timed_out", "quarantined", "failed", "unreachable"), "red"),
-    **dict.fromkeys(("cancelled", "waiting", "occupied", "reboot needed"), "yellow"),
-    **dict.fromkeys(("running", "leased", "changed"), "cyan"),
+    **dict.fromkeys(("success", "free", "unchanged", "idle"), "green"),
+    **dict.fromkeys(("failure", "timed_out", "quarantined", "failed", "unreachable", "stopped"), "red"),
+    **dict.fromkeys(("cancelled", "waiting", "occupied", "reboot needed", "draining", "drained"), "yellow"),
+    **dict.fromkeys(("running", "leased", "changed", "busy"), "cyan"),
 }
 
 _json_expected = False

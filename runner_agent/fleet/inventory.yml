@@ -5,6 +5,11 @@ gpu_runners:
     # Reboot when the driver needs it. Otherwise the run ends with "reboot needed".
     nvidia_driver_reboot: false
 
+    # Serve a CI pool, with one runner for each GPU. Keep the token in Ansible Vault.
+    # ci_runner_url: https://github.com/acme
+    # ci_runner_token: "{{ vault_runner_token }}"
+    # ci_runner_gpus_per_slot: 1
+
     # Behind a company proxy:
     # host_base_proxy: http://proxy.example.com:3128
     # host_base_ca_certificates: [company-ca.pem]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-HostStatus = Literal["unchanged", "changed", "reboot needed", "failed", "unreachable"]
+HostStatus = Literal["unchanged", "changed", "reboot needed", "failed", "unreachable", "skipped"]
 
 
 @dataclass
@@ -17,6 +17,7 @@ class Outcome:
     seconds_by_role: dict[str, float] = field(default_factory=dict)
     reboot_reason: str = ""
     role: str = ""
+    answer: str = ""  # what the host's agent printed
 
 
 class Outcomes:
@@ -56,6 +57,8 @@ class Outcomes:
         )
         if not succeeded:
             outcome.cause = _cause(task, result)
+        elif task == "Ask the agent":
+            outcome.answer = result.get("stdout", "")
         elif task.startswith("Say "):
             self._show(outcome.host, textwrap.indent(str(result.get("msg", "")), "  "))
         elif result.get("changed"):

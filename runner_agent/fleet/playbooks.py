@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,37 +28,77 @@ class Target(NamedTuple):
     vault_password_file: Path | None = None
     become_password_file: Path | None = None
     mitogen: bool = True
+    batch: int | None = None
+
+
+class Answer(NamedTuple):
+    host: str
+    status: str  # ok, failed or unreachable
+    cause: str
+    content: dict[str, Any]
+
+
+def ask_agents(arguments: Sequence[str], target: Target) -> list[Answer]:
+    """Run a command of each host's own agent, and take its JSON."""
+    outcomes, interrupted_by = run_playbook(
+        "ask", target, {"gpu_runner_arguments": arguments}, lambda *_: None
+    )
+    if interrupted_by:
+        raise SystemExit(128 + interrupted_by)
+    answers = []
+    for outcome in outcomes:
+        content = json.loads(outcome.answer or "{}")
+        if error := content.get("error"):
+            answers.append(Answer(outcome.host, "failed", f"{error['message']} ({error['hint']})", {}))
+        else:
+            answers.append(
+                Answer(outcome.host, outcome.status if outcome.cause else "ok", outcome.cause, content)
+            )
+    return answers
 
 
 def run_playbook(
-    name: str, target: Target, variables: Mapping[str, bool], show: Callable[[str, str], None]
+    name: str, target: Target, variables: Mapping[str, Any], show: Callable[[str, str], None]
 ) -> tuple[list[Outcome], signal.Signals | None]:
     """Each host's outcome, and the signal that cut the run short, if one did."""
     with temporary_folder("ansible") as folder:
         collection = link_collection(folder / "collections")
         env = _environment(folder / "collections", target.mitogen)
         options = [f"--inventory={source}" for source in target.inventories]
-        options += [f"--limit={target.limit}"] if target.limit else []
-        options += (
-            [f"--vault-password-file={target.vault_password_file}"] if target.vault_password_file else []
-        )
-        outcomes = Outcomes(checked_hosts(target.inventories, options, env, collection, show), show)
-
-        options += (
-            [f"--become-password-file={target.become_password_file}"] if target.become_password_file else []
-        )
+        options += _option("vault-password-file", target.vault_password_file)
+        limit = _option("limit", target.limit)
+        hosts = checked_hosts(target.inventories, options + limit, env, collection, show)
+        options += _option("become-password-file", target.become_password_file)
         options += (
             ["--check"] * target.check + ["--diff"] * target.diff + ["--extra-vars", json.dumps(variables)]
         )
-        env.setdefault("ANSIBLE_FORKS", str(min(len(outcomes.by_host), _MOST_FORKS)))
+        env.setdefault("ANSIBLE_FORKS", str(min(len(hosts), _MOST_FORKS)))
+        done: list[Outcome] = []
         signals: list[signal.Signals] = []
-        argv = ["-m", "ansible", "playbook", f"gpu_runner.kit.{name}", *options]
-        call_with_signals(lambda: _run(argv, env, folder, outcomes, lambda: bool(signals)), signals.append)
-    if not outcomes.finished and not signals:
-        raise InputError(
-            "\n  ".join(["Ansible stopped:", *without_excerpts(outcomes.complaints)]), "correct what it names"
-        )
-    return list(outcomes.by_host.values()), next(iter(signals), None)
+        size = target.batch or len(hosts)
+        for batch in (hosts[start : start + size] for start in range(0, len(hosts), size)):
+            if signals or any(outcome.status not in ("changed", "unchanged") for outcome in done):
+                done += [
+                    Outcome(host, "skipped", "an earlier batch did not end ready for jobs") for host in batch
+                ]
+                continue
+            if target.batch:
+                (folder / "batch").write_text("\n".join(batch))
+                limit = _option("limit", f"@{folder / 'batch'}")
+            outcomes = Outcomes(batch, show)
+            argv = ["-m", "ansible", "playbook", f"gpu_runner.kit.{name}", *options, *limit]
+            call_with_signals(
+                partial(_run, argv, env, folder, outcomes, lambda: bool(signals)), signals.append
+            )
+            if not outcomes.finished and not signals:
+                complaints = without_excerpts(outcomes.complaints)
+                raise InputError("\n  ".join(["Ansible stopped:", *complaints]), "correct what it names")
+            done += outcomes.by_host.values()
+    return done, next(iter(signals), None)
+
+
+def _option(name: str, value: object) -> list[str]:
+    return [f"--{name}={value}"] if value else []
 
 
 def _run(

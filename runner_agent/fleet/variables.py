@@ -75,7 +75,7 @@ def _problems(name: str, value: Any, spec: Mapping[str, Any]) -> Iterator[Proble
         yield f"{name} must be text, but YAML reads it as something else", "put it in quotes"
     elif kind in ("list", "dict") and type(value).__name__ != kind:
         yield f"{name} must be a {'list' if kind == 'list' else 'mapping'}", "see the manual's role variables"
-    elif "choices" in spec and value not in spec["choices"]:
+    elif kind != "list" and "choices" in spec and value not in spec["choices"]:
         yield f'{name} cannot be "{value}"', suggest(str(value), spec["choices"], "values")
     elif kind == "list" and "elements" in spec:
         for item in value:

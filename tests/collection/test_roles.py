@@ -15,7 +15,7 @@ from tests.support.kit import REPOSITORY
 
 
 @pytest.mark.parametrize(
-    "role", ["host_base", "nvidia_driver", "container_runtime", "build_tools", "runner_agent"]
+    "role", ["host_base", "nvidia_driver", "container_runtime", "build_tools", "runner_agent", "ci_runner"]
 )
 def test_defaults_specs_and_manual_agree(role):
     folder = REPOSITORY / "roles" / role

@@ -99,3 +99,13 @@ def test_a_host_that_cannot_be_reached_is_named_with_its_cause(kit):
         assert re.search(
             r"gone +unreachable +0 .*refused", kit("provision", "-i", "hosts.ini", status=3).stdout
         )
+
+
+def test_a_batch_that_fails_is_the_last(kit):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        kit.write(
+            f"host-[1:3] ansible_host=127.0.0.1 ansible_port={not_listening.getsockname()[1]}", "hosts.ini"
+        )
+        report = json.loads(kit("provision", "-i", "hosts.ini", "--batch=2", "--json", status=3).stdout)
+    assert [host["status"] for host in report["hosts"]] == ["unreachable", "unreachable", "skipped"]

@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.hosts, pytest.mark.timeout(2400)]
     [
         ("default", "bookworm"),
         ("default", "trixie"),
+        ("slots", "bookworm"),
         pytest.param("vendor-repositories", "bookworm", marks=pytest.mark.slow),
         pytest.param("debian-driver", "bookworm", marks=pytest.mark.slow),
     ],

@@ -1,3 +1,7 @@
+- name: Wait for the jobs that these packages could hurt
+  when: __common_disruptive | default(false)
+  ansible.builtin.import_tasks: drain.yml
+
 - name: Finish what an interrupted run of dpkg began
   when: __common_host.dpkg_interrupted or __common_host.unfinished_packages | length > 0
   environment: {DEBIAN_FRONTEND: noninteractive}

@@ -26,6 +26,7 @@
 - name: Install the toolkit
   ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: packages}
   vars:
+    __common_disruptive: true
     __common_packages: "{{ __container_runtime_toolkit_packages | map('regex_replace', '$', '=' ~ container_runtime_toolkit_version ~ '-*') }}"
 
 - name: Install the service that describes the GPUs to CDI

@@ -21,5 +21,8 @@ __container_runtime_defaults: >-
                if __container_runtime_toolkit_wanted else {}) }}
 __container_runtime_settings: >-
   {{ ({'registry-mirrors': container_runtime_registry_mirrors} if container_runtime_registry_mirrors else {})
-     | combine(container_runtime_daemon_settings) }}
+     | combine(container_runtime_daemon_settings)
+     | combine(__container_runtime_for_slots if __common_serves_pools else {}, recursive=true) }}
+# A slot's socket cannot see into BuildKit's requests.
+__container_runtime_for_slots: {builder: {entitlements: {device: false, security-insecure: false}}}
 __container_runtime_drop_in: /etc/systemd/system/docker.service.d/80-gpu-runner.conf

@@ -65,7 +65,7 @@ argument_specs:
       nvidia_driver_reboot:
         type: bool
         default: false
-        description: Reboot when the driver needs it. Running jobs are not waited for.
+        description: Reboot when the driver needs it. Only the jobs of slots are waited for.
       nvidia_driver_repository_url:
         type: str
         default: https://developer.download.nvidia.com/compute/cuda/repos

@@ -3,6 +3,9 @@
     - nvidia_driver_reboot | bool and __nvidia_driver_can_load
     - __common_host | gpu_runner.kit.reboot_reason(__nvidia_driver_plan) | length > 0
   block:
+    - name: Wait for the slots' jobs
+      ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: drain}
+
     - name: Reboot into the new driver
       ansible.builtin.reboot:
         reboot_timeout: 1800 # a large GPU machine tests its memory for many minutes

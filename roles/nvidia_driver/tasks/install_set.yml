@@ -18,6 +18,7 @@
   ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: packages}
   vars:
     __common_replace: true
+    __common_disruptive: true
     __common_packages: >-
       {{ __nvidia_driver_set.packages | map('regex_replace', '$', '=' ~ __nvidia_driver_set.version ~ '*')
          + __nvidia_driver_set.tools | default([]) }}

@@ -15,3 +15,4 @@ __common_proxy_environment: >-
           HTTP_PROXY=__common_proxy, HTTPS_PROXY=__common_proxy, NO_PROXY=__common_no_proxy)
      if __common_proxy else {} }}
 __common_controller_folders: ["{{ inventory_dir | default('') }}", "{{ playbook_dir }}", .]
+__common_serves_pools: "{{ (ci_runner_url | default('') or ci_runner_pools | default([])) | length > 0 }}"

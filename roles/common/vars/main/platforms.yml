@@ -9,6 +9,7 @@ __common_platforms:
     initramfs_update: [update-initramfs, -u, -k, all]
     base_packages: [acl, ca-certificates, e2fsprogs, kmod, mdadm, procps]
     build_packages: [binutils, g++, gcc, git, make, python3-venv, unzip, zip]
+    runner_packages: [acl, git, libicu72, libkrb5-3, procps, tar]
     time_services: {systemd-timesyncd: systemd-timesyncd, ntpsec: ntpsec, chrony: chrony}
     ecr_helper: amazon-ecr-credential-helper
     docker_repository: debian
@@ -32,6 +33,7 @@ __common_platforms:
         components: [contrib, non-free, non-free-firmware]
   debian-13:
     <<: *debian
+    runner_packages: [acl, git, libicu76, libkrb5-3, procps, tar]
     docker:
       distribution: [docker.io, docker-cli, apparmor]
       docker: *docker_ce
@@ -45,6 +47,7 @@ __common_platforms:
         branch: 550
   ubuntu-22.04: &ubuntu
     <<: *debian
+    runner_packages: [acl, git, libicu70, libkrb5-3, procps, tar]
     docker_repository: ubuntu
     nvidia_repository: {name: ubuntu2204, key: 3bf863cc.pub}
     driver:
@@ -59,6 +62,7 @@ __common_platforms:
         fabric: nvidia-fabricmanager-BRANCH
   ubuntu-24.04:
     <<: *ubuntu
+    runner_packages: [acl, git, libicu74, libkrb5-3, procps, tar]
     nvidia_repository: {name: ubuntu2404, key: 3bf863cc.pub}
   rocky-9: &rocky
     package_manager: dnf
@@ -68,6 +72,7 @@ __common_platforms:
     initramfs_update: [dracut, --force, --regenerate-all]
     base_packages: [acl, ca-certificates, e2fsprogs, kmod, mdadm, procps-ng]
     build_packages: [binutils, gcc, gcc-c++, git, make, python3.11, python3.11-pip, unzip, zip]
+    runner_packages: [acl, git, krb5-libs, libicu, procps-ng, tar]
     time_services: {chrony: chronyd}
     docker_repository: rhel
     docker:

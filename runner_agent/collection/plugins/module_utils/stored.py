@@ -46,11 +46,15 @@ def load_object(module: AnsibleModule, path: Path) -> dict[str, Any]:
 
 
 def store_object(path: Path, content: dict[str, Any], mode: int, folder_mode: int = 0o755) -> None:
+    store_text(path, json.dumps(content, indent=2) + "\n", mode, folder_mode)
+
+
+def store_text(path: Path, text: str, mode: int, folder_mode: int) -> None:
     path.parent.mkdir(mode=folder_mode, exist_ok=True)
     descriptor, scratch = tempfile.mkstemp(dir=path.parent, prefix=".gpu-runner-")
     try:
         with open(descriptor, "w") as file:
-            file.write(json.dumps(content, indent=2) + "\n")
+            file.write(text)
             file.flush()
             os.fchmod(descriptor, mode)
             os.fsync(descriptor)
@@ -66,3 +70,9 @@ def run_or_fail(module: AnsibleModule, *argv: object) -> str:
         last_lines = " ".join((err.strip() or out.strip()).splitlines()[-6:])
         module.fail_json(msg=f"{' '.join(words)[:200]} exited with status {status}: {last_lines}")
     return str(out)
+
+
+def drain_slots(module: AnsibleModule) -> None:
+    """Wait for the running jobs. The role ci_runner offers the slots again."""
+    if (STATE / "slots/layout.json").exists():
+        run_or_fail(module, "/opt/gpu-runner/current/gpu-runner", "drain", "--pause")

@@ -6,7 +6,7 @@ import os
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.stored import Stamp, run_or_fail
+from ..module_utils.stored import Stamp, drain_slots, run_or_fail
 
 DOCUMENTATION = """
 module: apply
@@ -19,6 +19,7 @@ options:
   files: {description: Files whose contents count., type: list, elements: path, default: []}
   creates: {description: Also run if one of these is missing., type: list, elements: path, default: []}
   force: {description: Run in any case. For files that a dry run did not write., type: bool, default: false}
+  drain: {description: First wait for the jobs of the host's slots., type: bool, default: false}
 """
 
 
@@ -30,6 +31,7 @@ def main() -> None:
             "files": {"type": "list", "elements": "path", "default": []},
             "creates": {"type": "list", "elements": "path", "default": []},
             "force": {"type": "bool", "default": False},
+            "drain": {"type": "bool", "default": False},
         },
         supports_check_mode=True,
     )
@@ -38,6 +40,8 @@ def main() -> None:
     changed = given["force"] or not (stamp.holds() and all(map(os.path.exists, given["creates"])))
     printed = ""
     if changed and not module.check_mode:
+        if given["drain"]:
+            drain_slots(module)
         stamp.clear()
         for argv in given["commands"]:
             printed = run_or_fail(module, *argv)

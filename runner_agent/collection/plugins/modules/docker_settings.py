@@ -9,7 +9,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.stored import STATE, Stamp, load_object, run_or_fail, store_object
+from ..module_utils.stored import STATE, Stamp, drain_slots, load_object, run_or_fail, store_object
 
 DOCUMENTATION = """
 module: docker_settings
@@ -140,6 +140,8 @@ def main() -> None:
             "after": shown(wanted),
             "after_header": str(_DAEMON_JSON),
         }
+    if result["changed"] and not module.check_mode:
+        drain_slots(module)
     if result["changed"] and not given["stop_containers"]:
         refuse_to_stop_containers(module)
     if result["changed"] and not module.check_mode:

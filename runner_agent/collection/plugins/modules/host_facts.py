@@ -150,6 +150,7 @@ def settings(module: AnsibleModule) -> dict[str, Any]:
     return {
         "docker_data_root": load_object(module, Path("/etc/docker/daemon.json")).get("data-root", ""),
         "scratch_dir": load_object(module, Path("/etc/gpu-runner/scratch.json")).get("folder", ""),
+        "has_pools": os.path.exists("/etc/gpu-runner/pools.json"),
         "own_programs": [
             os.path.basename(path)
             for path in glob.glob("/usr/local/bin/*")

@@ -1,0 +1,92 @@
+"""What a slot costs: its Docker socket against the engine's own, the time between jobs, and idling.
+
+Usage: .venv/bin/python -m benchmarks.slots [socket] [slot]
+`slot` provisions a test host with the stand-in GPUs and service, so it needs what `scripts/test hosts` does.
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+
+from benchmarks.jobs import medians
+from tests.support import hosts
+from tests.support.fleet import Fleet
+from tests.support.images import debian_image, docker
+from tests.support.kit import Kit
+from tests.support.slots import POOLS, SETTINGS, Slots, in_container, install_stand_ins
+
+STREAM_BYTES = 1 << 30
+IDLE_SECONDS = 130  # longer than the time between two health checks
+JOBS = 12
+
+
+def peak_megabytes(status: str) -> float:
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def socket(folder: Path) -> None:
+    kit, image = Kit(folder), debian_image()
+    agent = kit.start("exec", "--docker", "--", "sh", "-c", "echo $DOCKER_HOST; cat", stdin=subprocess.PIPE)
+    address = agent.stdout.readline().strip()
+    container = docker("-H", address, "run", "--detach", "--network=none", image, "sleep", "3600")
+    data = f"head -c {STREAM_BYTES} /dev/zero"
+    cases = {
+        "docker run": (f"docker run --rm {image} true", 15, "at most 1.1"),
+        "a stream out": (f"docker exec {container} {data} >/dev/null", 3, "at most 1.25"),
+        "a stream in": (f"{data} | docker exec -i {container} dd of=/dev/null bs=1M", 3, "at most 1.25"),
+        "docker export": (f"docker export {container} | cat >/dev/null", 3, "at most 1.25"),
+    }
+    for name, (script, rounds, target) in cases.items():
+        commands = {
+            "direct": ["sh", "-c", script],
+            "socket": ["env", f"DOCKER_HOST={address}", "sh", "-c", script],
+        }
+        times = medians(kit, commands, rounds)
+        memory = peak_megabytes(Path(f"/proc/{agent.pid}/status").read_text())
+        print(
+            f"{name}: {times['socket'] / times['direct']:.2f} times the time ({target}), in {memory:.0f} MB",
+            flush=True,
+        )
+    agent.communicate()
+
+
+def slot(folder: Path) -> None:
+    try:
+        (container,) = hosts.create(folder, debian_image("server"))
+        install_stand_ins(container, 1)
+        settings = SETTINGS | {"ci_runner_recheck_seconds": 60, "runner_agent_self_test": False}
+        Fleet(folder).provision(ci_runner_pools=[POOLS["github"]], **settings)
+        measure_slot(Slots(in_container(container)))
+    finally:
+        hosts.destroy(folder)
+
+
+def measure_slot(slots: Slots) -> None:
+    slots.service(queue=[{"script": "sleep 1"}] * JOBS)
+    time.sleep(3 * JOBS)  # asking would take the time that is being measured
+    slots.await_job(JOBS)
+    gaps = [after["started"] - before["ended"] for before, after in pairwise(slots.service()["jobs"])]
+    print(f"from job to job: {statistics.median(gaps):.2f} s, at most {max(gaps):.2f} s (2)")
+
+    slots.await_states("idle")
+    pid = slots.shell("systemctl show --value --property=MainPID gpu-runner-slot@0")
+
+    def processor_seconds() -> float:
+        """With that of its children."""
+        return sum(map(int, slots.shell(f"cat /proc/{pid}/stat").split()[13:17])) / 100
+
+    before = processor_seconds()
+    time.sleep(IDLE_SECONDS)
+    share = (processor_seconds() - before) / IDLE_SECONDS
+    memory = peak_megabytes(slots.shell(f"cat /proc/{pid}/status"))
+    print(f"idle: {memory:.0f} MB (50), {share:.2%} of a core (0.5%)")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["socket", "slot"]:
+        with tempfile.TemporaryDirectory() as scratch:
+            {"socket": socket, "slot": slot}[part](Path(scratch))

@@ -1,0 +1,197 @@
+"""Slot 0 is GitHub's, 1 Azure's with GPUs 0 and 1, 2 GitLab's, and 3 has no GPU."""
+
+import json
+import time
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.doubles.gpus import uuid
+from tests.support.slots import OPENS, REFUSED, TINY_IMAGE, Slots, in_container, outcomes
+
+IDLE = ("idle",) * 4
+RUN = "docker run --network=none"
+OPEN_ALL = (
+    "for n in 0 1 2 3; do [ -e /dev/nvidia$n ] || mknod /dev/nvidia$n c 195 $n; cat /dev/nvidia$n || :; done"
+)
+WAIT = "until [ -e $CI_CACHE_DIR/go ]; do sleep 0.1; done; rm $CI_CACHE_DIR/go"
+GO = "touch /srv/disk/ci/caches/group-shared/go"
+
+
+@pytest.fixture(scope="module")
+def slots(container):
+    slots = Slots(in_container(container))
+    slots.shell(TINY_IMAGE)
+    return slots
+
+
+@pytest.fixture(autouse=True)
+def all_idle(slots):
+    slots.await_states(*IDLE)
+
+
+def slot_of(slots, label):
+    return next(slot for slot in slots.status() if label in slot["labels"])
+
+
+def own_minors(slots, label):
+    return [3 - index for index in range(4) if uuid(index) in slot_of(slots, label)["gpus"]]
+
+
+def test_each_slot_is_registered_with_its_hardware(slots):
+    assert [len(slot["gpus"]) for slot in slots.status()] == [1, 2, 1, 0]
+    runners = {label: r for r in slots.service()["runners"] for label in r["labels"]}
+    assert {"linux.g5.4xlarge.nvidia.gpu", "cuda12.6", "sm86"} <= set(runners["lab"]["labels"])
+    assert ("gpus-2" in runners["azure"]["labels"], runners["azure"]["name"].split("_")[1]) == (True, "0,1")
+    assert runners["plain"]["labels"] == ["self-hosted", "linux", "x64", "cpu", "plain"]
+
+
+@pytest.mark.parametrize("label", ["hub", "azure", "lab", "plain"])
+def test_steps_and_containers_open_only_their_own_gpus(slots, label):
+    expected = [OPENS if minor in own_minors(slots, label) else REFUSED for minor in range(4)]
+    # Where the fence refuses even to make the node, cat does not find it.
+    script = OPEN_ALL.replace("$n; cat", f"$n || {{ echo cat: {REFUSED} >&2; continue; }}; cat")
+    assert outcomes(slots.run(script, label)) == expected
+    if label in ("hub", "azure"):
+        assert outcomes(slots.run(f"{RUN} --gpus all tiny sh -c '{script}'", label)) == expected
+
+
+def test_a_job_has_no_way_to_root_the_engine_or_the_credential(slots):
+    script = """
+        id -Gn; sudo -n true || echo no sudo
+        docker -H unix:///var/run/docker.sock run --privileged tiny true || :
+        grep -rlsa tiger-[l]ily /{etc,run,var/lib}/gpu-runner /srv/disk /proc/[0-9]*/{environ,cmdline} || :
+        systemctl show 'gpu-runner-*' | grep -c -e tiger-[l]ily -e glrt[-] || :
+        ls /run/gpu-runner/2/docker /srv/disk/ci/slots/2 || :
+    """
+    for label, number in (("hub", 0), ("azure", 1)):
+        lines = slots.run(script, label).splitlines()
+        assert lines[0] == f"gpurunner-{number} gpurunner-c-shared"
+        assert "no sudo" in lines
+        assert any("add privileged to ci_runner_docker_allow" in line for line in lines)
+        assert [line for line in lines if line.startswith("/") or line.isdigit()] == ["0"]
+        assert sum("Permission denied" in line for line in lines) == 2
+    assert "tiger" not in slots.shell("journalctl --no-pager")
+    assert slots.run('echo "$ODD"', "lab") == "a '$b\"\n"
+
+
+def test_metadata_is_denied_unless_allowed(slots):
+    send = "bash -c 'echo >/dev/udp/127.0.0.77/9' || :"
+    both = f"{send}; docker run --network=host tiny {send}"
+    assert (slots.run(both, "hub").count(REFUSED), slots.run(both, "azure").count(REFUSED)) == (2, 0)
+
+
+def test_a_job_leaves_nothing_but_its_groups_cache(slots):
+    script = f"""
+        touch $HOME/a /tmp/left-by-a-job; (umask 077; echo kept >$CI_CACHE_DIR/a)
+        (setsid sleep 600 >/dev/null 2>&1 &)
+        {RUN} -v $PWD:/w -v /tmp:/t -v data:/d tiny sh -ec 'mkdir /w/a; touch /w/a/b; cat /t/left*'
+        {RUN} --detach --restart=always tiny sleep 600
+    """
+    slots.run(script, "hub")
+    slots.await_states(*IDLE)
+    assert slots.run("ls $HOME . /tmp | grep -v :; docker ps -aq; docker volume ls -q", "hub").strip() == ""
+    assert slots.shell("pgrep -fx 'sleep 600'; docker ps -aq; docker volume ls -q", check=False) == ""
+    assert slots.run("cat $CI_CACHE_DIR/a; echo >>$CI_CACHE_DIR/a", "azure") == "kept\n"
+    assert slots.run("cat /srv/disk/ci/caches/group-shared/a || :", "plain").endswith("denied\n")
+
+
+def test_the_kits_own_jobs_lease_from_the_slot(slots):
+    show = "--require-isolation -- sh -c 'echo $GPU_RUNNER_GPUS'"
+    script = f"gpu-runner exec --gpus all {show}\n"
+    script += f"GPU_RUNNER_NETWORK=none gpu-runner exec --gpus 1 --image tiny {show}"
+    assert slots.run(script, "hub").split() == slot_of(slots, "hub")["gpus"] * 2
+
+
+def test_a_restarted_supervisor_adopts_the_job_and_a_drain_lets_it_end(slots):
+    slots.set_gpu(3, "utilization=40")
+    slots.set_gpu(2, "utilization=40")
+    job = slots.queue(WAIT, "hub")
+    slots.await_states("busy", *IDLE[1:])
+    slots.shell("systemctl stop gpu-runner-slot@0")
+    by_hand = (
+        f"CUDA_VISIBLE_DEVICES={slots.status()[0]['gpus'][0]} timeout 2 gpu-runner exec --gpus 1 -- echo ran"
+    )
+    assert slots.shell(by_hand, check=False) == ""
+    slots.shell("systemctl start gpu-runner-slot@0")
+    slots.await_states("busy", *IDLE[1:])
+    assert "not drained in time: slot 0" in slots.shell("gpu-runner drain --timeout 8s 2>&1", check=False)
+    slots.await_states("draining", "drained", "drained", "drained")
+    slots.shell(f"{GO}; gpu-runner drain")
+    assert (slots.await_job(job)["status"], slots.service()["runners"]) == (0, [])
+    assert slots.shell(by_hand.replace("timeout 2", "")) == "ran"
+    assert slots.status()[0]["last_job"]["mean_gpu_utilization_percent"] == 40
+    slots.shell("gpu-runner resume")
+
+
+def test_a_sick_gpu_quarantines_its_slot_alone_until_it_is_well_or_resumed(slots):
+    slots.set_gpu(0, "uncorrected=2")
+    sick = slots.await_states("idle", "quarantined", "idle", "idle")[1]
+    assert ("GPU 0: 2 uncorrected" in sick["reason"], "reset the GPU" in sick["remedy"]) == (True, True)
+    slots.set_gpu(0, "uncorrected=0")
+    slots.await_states(*IDLE)
+
+    record = "4,{},1,-;NVRM: Xid (PCI:0000:11:00): {}, pid=7, name=python, some text"
+    slots.shell(f"rm -f /dev/kmsg; echo '{record.format(1, 31)}' >/dev/kmsg")
+    slots.run("true", "azure")
+    assert slots.await_states(*IDLE)[1]["quarantines"] == 1
+    slots.shell(f"echo '{record.format(2, 79)}' >>/dev/kmsg")
+    assert slots.await_states("idle", "quarantined", "idle", "idle")[1]["reason"] == "GPU 1: Xid 79"
+    slots.shell("gpu-runner resume --slot 1")
+    slots.await_states(*IDLE)
+
+    text = slots.shell("cat /var/lib/prometheus/node-exporter/gpu-runner-slot-1.prom")
+    samples = {s.name: s.value for family in text_string_to_metric_families(text) for s in family.samples}
+    assert (samples["gpu_runner_quarantines_total"], samples["gpu_runner_jobs_total"] > 0) == (2, True)
+
+
+def test_a_fence_that_does_not_hold_is_found_before_a_job(slots):
+    folder = "/run/systemd/system/gpurunner-3.slice.d"
+    slots.shell(
+        f"mkdir {folder}; printf '[Slice]\\nDeviceAllow=char-* rwm' >{folder}/a.conf; systemctl daemon-reload"
+    )
+    slots.run("true", "plain")
+    assert "GPU is not refused" in slots.await_states(*IDLE[:3], "quarantined")[3]["reason"]
+    slots.shell(f"rm -r {folder}; systemctl daemon-reload")
+
+
+def test_a_refused_version_a_deleted_registration_and_ghosts_are_got_over(slots):
+    old = f"gone-s0-gr{int(time.time()) - 7200:08x}abcd"
+    planted = [{"kind": "github", "name": name} for name in ("mine", "yours", "theirs", old)]
+    deleted = [runner["id"] for runner in slots.service()["runners"] if "lab" in runner["labels"]]
+    slots.service(version="2.401.0", oldest_version="2.401.0", plant=planted, delete=deleted)
+    slots.shell("systemctl restart gpu-runner-slot@0")
+
+    def settled():
+        runners = slots.service()["runners"]
+        return sorted(runner.get("version", runner["name"]) for runner in runners)
+
+    slots.until(lambda: settled() == [*["2.401.0"] * 4, "mine", "theirs", "yours"])
+    slots.service(delete=[runner["id"] for runner in slots.service()["runners"] if not runner["labels"]])
+
+
+def test_a_full_disk_evicts_what_is_old_and_unprotected_and_then_quarantines(slots):
+    slots.shell("gpu-runner drain --slot 3; echo x | tar -c -T /dev/null | docker import - old")
+    slots.shell("docker tag tiny gpu-runner/tiny:latest; touch /srv/disk/ci/caches/slot-3/old")
+    change = 'sed -i \'s/"minimum_free_gib": .*/"minimum_free_gib": {},/\' /etc/gpu-runner/pools.json'
+    slots.shell(f"{change.format(10**6)}; systemctl restart gpu-runner-slot@3; gpu-runner resume --slot 3")
+    assert "GiB are free" in slots.await_states(*IDLE[:3], "quarantined")[3]["reason"]
+    assert slots.shell("ls /srv/disk/ci/caches/slot-3; docker images -q old") == ""
+    slots.shell(f"docker inspect tiny; {change.format(1)}; systemctl restart gpu-runner-slot@3")
+
+
+def test_status_of_an_inventory(fleet):
+    host = fleet.run("status")
+    assert (host["status"], [slot["state"] for slot in host["slots"]]) == ("ok", list(IDLE))
+
+
+def test_decommission_waits_for_a_job_and_deregisters(fleet, slots):
+    job = slots.queue(WAIT, "hub")
+    slots.await_job(job, "running")
+    agent = fleet.start("decommission")
+    slots.await_states("draining", "drained", "drained", "drained")
+    slots.shell(GO)
+    assert json.loads(agent.communicate()[0])["hosts"][0]["cause"] == ""
+    assert (slots.await_job(job)["status"], slots.service()["runners"]) == (0, [])
+    left = "grep gpurunner /etc/passwd /etc/group; ls /etc/gpu-runner/credentials; pgrep -f 'runner_[a]gent'"
+    assert slots.shell(f"set +e; {left}", check=False) == ""

@@ -1,0 +1,7 @@
+galaxy_info:
+  author: The gpu-runner-kit maintainers
+  description: Runner slots for GitHub Actions, Azure Pipelines and GitLab
+  license: Apache-2.0
+  min_ansible_version: '2.19'
+dependencies:
+  - gpu_runner.kit.common

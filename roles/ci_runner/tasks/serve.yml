@@ -1,0 +1,48 @@
+- name: Install the agent
+  when: __runner_agent_present is undefined
+  ansible.builtin.include_role: {name: gpu_runner.kit.runner_agent, public: true}
+
+- name: Install what the runner programs need
+  ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: packages}
+  vars:
+    __common_packages: >-
+      {{ __common_platform.runner_packages + (['sudo'] if __ci_runner_plan.settings.pools | selectattr('sudo') | list else []) }}
+
+- name: Install the slots' units
+  ansible.builtin.template:
+    src: "{{ item }}.j2"
+    dest: /etc/systemd/system/{{ item }}
+    owner: root
+    group: root
+    mode: "0644"
+  loop: "{{ __ci_runner_units }}"
+  register: __ci_runner_written
+
+- name: Write the pools and their credentials
+  gpu_runner.kit.pool_settings:
+    settings: >-
+      {{ __ci_runner_plan.settings
+         | combine({'scratch_dir': __common_host.scratch_dir or host_base_scratch_dir | default('')}) }}
+    credentials: "{{ __ci_runner_plan.credentials | to_json | b64encode }}"
+  register: __ci_runner_pools
+
+- name: Start the slots, now and at each boot
+  vars:
+    __ci_runner_starts_now: "{{ not (__common_baking or gpu_runner_reboot_needed | default('')) }}"
+  gpu_runner.kit.apply:
+    name: slots
+    files: >-
+      {{ ['/etc/gpu-runner/pools.json', '/etc/gpu-runner/environment.d/network.conf']
+         + __ci_runner_units | map('regex_replace', '^', '/etc/systemd/system/') }}
+    creates: "{{ ['/run/gpu-runner/serving'] if __ci_runner_starts_now else [] }}"
+    force: "{{ __ci_runner_written is changed or __ci_runner_pools is changed }}"
+    # The agent is named by its version, so that an upgrade restarts the supervisors.
+    commands: >-
+      {{ [['systemctl', 'daemon-reload'], ['systemctl', 'enable', 'gpu-runner-slots.service']]
+         + ([[__runner_agent_folder ~ '/gpu-runner', 'slots', 'start'], ['systemctl', 'start', 'gpu-runner-slots.service'],
+             [__ci_runner_agent, 'slots', 'await']] if __ci_runner_starts_now else []) }}
+
+- name: Say what sudo costs
+  when: __ci_runner_plan.settings.pools | selectattr('sudo') | list | length > 0
+  ansible.builtin.debug:
+    msg: "warning: ci_runner_sudo is on: jobs are root, which voids the fence and exposes the pool's credential"

@@ -1,0 +1,136 @@
+"""`status`, `drain` and `resume` on the host itself."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from runner_agent.errors import KitError, MachineError
+from runner_agent.files import try_lock, unlock_and_close
+from runner_agent.process import wait_until
+from runner_agent.runners.layout import load_layout
+from runner_agent.runners.orders import SERVING, Orders, give
+from runner_agent.runners.pools import Host, load_host
+from runner_agent.runners.slot import Slot
+from runner_agent.runners.state import load_state
+
+_REMOVAL_SECONDS = 20
+_ANSWER_SECONDS = 60
+_FIRST_OFFER_SECONDS = 900  # with the download of the runner
+
+
+def require_root() -> None:
+    if os.geteuid():
+        raise MachineError("only root can do this to slots", "run it with sudo")
+
+
+def slot_statuses() -> list[dict[str, Any]]:
+    layout = load_layout()
+    return [_status(slot, load_host()) for slot in layout.slots] if layout else []
+
+
+def _status(slot: Slot, host: Host) -> dict[str, Any]:
+    state, pool = load_state(slot), host.pools[min(slot.pool, len(host.pools) - 1)]
+    if not is_supervised(slot):
+        state.enter(
+            "stopped", "its supervisor is not running", f"see systemctl status {slot.supervisor_unit}"
+        )
+    elif Orders(slot).pause.exists() and state.phase == "drained":
+        state.reason, state.remedy = "for provisioning", "finish that, or run gpu-runner resume"
+    return {
+        "slot": slot.number,
+        "service": pool.service_name,
+        "url": pool.url,
+        "gpus": slot.gpus,
+        "state": state.phase,
+        "reason": state.reason,
+        "remedy": state.remedy,
+        "since": state.since,
+        "runner": (state.registration or {}).get("name"),
+        "runner_version": state.runner_version,
+        "labels": state.labels,
+        "jobs": state.jobs,
+        "last_job": state.last_job,
+        "quarantines": state.quarantines,
+        "registrations_to_remove": [entry["name"] for entry in state.to_remove],
+    }
+
+
+def is_supervised(slot: Slot) -> bool:
+    try:
+        fd = os.open(slot.supervisor_lock, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        return not try_lock(fd, shared=True)
+    finally:
+        unlock_and_close(fd)
+
+
+def drain(slots: Sequence[Slot], seconds: float, say: Callable[[str], None], *, pause: bool = False) -> None:
+    """No job is ever ended. After `seconds` it stops waiting, and the slots go on draining."""
+    if pause:
+        SERVING.unlink(missing_ok=True)
+    for slot in slots:
+        give(Orders(slot).pause if pause else Orders(slot).drain)
+    for slot in slots:
+        if job := load_state(slot).job:
+            say(f'{slot} is running "{job["name"]}"')
+
+    def remaining() -> list[Slot]:
+        return [slot for slot in slots if not _is_drained(slot)]
+
+    if not wait_until(lambda: not remaining(), seconds):
+        names = ", ".join(map(str, remaining()))
+        raise KitError(
+            f"not drained in time: {names}", "no new job is taken there; wait, or run gpu-runner resume"
+        )
+
+    def left() -> list[str]:
+        states = map(load_state, slots)
+        return [
+            entry["name"] for state in states for entry in (*state.to_remove, state.registration) if entry
+        ]
+
+    if not wait_until(lambda: not left(), _REMOVAL_SECONDS):
+        say(f"warning: the service may still list {', '.join(left())}")
+
+
+def resume(slots: Sequence[Slot], *, only_paused: bool = False) -> None:
+    for orders in map(Orders, slots):
+        orders.pause.unlink(missing_ok=True)
+        if not only_paused:
+            orders.drain.unlink(missing_ok=True)
+            give(orders.resume)
+    wait_until(
+        lambda: not any(Orders(s).resume.exists() and is_supervised(s) for s in slots), _ANSWER_SECONDS
+    )
+
+
+def await_service(slots: Sequence[Slot], host: Host) -> None:
+    """Until each slot is offered, or meant not to be. A passing failure gets time to pass."""
+
+    def troubles() -> list[dict[str, Any]]:
+        statuses = [_status(slot, host) for slot in slots if not Orders(slot).wants_drained()]
+        return [status for status in statuses if status["state"] not in ("idle", "busy")]
+
+    def has_settled() -> bool:
+        return all(
+            status["state"] in ("quarantined", "waiting") and time.time() > status["since"] + _REMOVAL_SECONDS
+            for status in troubles()
+        )
+
+    wait_until(has_settled, _FIRST_OFFER_SECONDS)
+    if found := troubles():
+        causes = [f"slot {status['slot']} is {status['state']}: {status['reason']}" for status in found]
+        raise KitError("; ".join(causes), found[0]["remedy"] or "see gpu-runner status")
+
+
+def _is_drained(slot: Slot) -> bool:
+    state = load_state(slot)
+    if state.phase == "drained" and is_supervised(slot):
+        return True
+    # Without a supervisor or without Docker it cannot say so, but it starts nothing either.
+    return not slot.is_at_work() and (
+        not is_supervised(slot) or (state.phase == "waiting" and not state.registration)
+    )

@@ -1,0 +1,103 @@
+"""Making room on the disks, by deleting the images and caches that were used longest ago."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import docker.errors
+
+from runner_agent.containers.engine import Engine, asking_docker
+from runner_agent.findings import Finding
+from runner_agent.runners import cleaning, stored
+from runner_agent.runners.layout import chosen_slots
+from runner_agent.runners.pools import Host
+from runner_agent.runners.slot import Slot
+from runner_agent.runners.state import load_state
+
+_USES = stored.STATE / "images-used"
+
+
+def note_image_use(image_id: str) -> None:
+    """Docker does not keep when an image was last used."""
+    with suppress(OSError):
+        _USES.mkdir(exist_ok=True)
+        (_USES / image_id).touch()
+
+
+def make_room(slot: Slot, host: Host, engine: Engine, say: Callable[[str], None]) -> Iterator[Finding]:
+    """Yields the disks that stay too full."""
+    data_root = engine.info["DockerRootDir"]
+
+    def is_short(path: str) -> bool:
+        return shutil.disk_usage(path).free < host.minimum_free_gib << 30
+
+    if not (is_short(slot.work_dir) or is_short(data_root)):
+        return
+    cleaning.empty_trash(slot).join()
+    with asking_docker("remove old images"):
+        if is_short(data_root):
+            engine.api.prune_builds(all=True)
+        for image in _evictable_images(engine, host):
+            if is_short(data_root) and _remove_image(engine, image):
+                say(f"evicted image {', '.join(_tags(image)) or image['Id']}")
+    for entry in _evictable_caches(slot):
+        if is_short(slot.work_dir):
+            cleaning.discard(entry, slot)
+            cleaning.empty_trash(slot).join()
+            say(f"evicted cache {entry}")
+    for path in filter(is_short, dict.fromkeys((slot.work_dir, data_root))):
+        expected = f"{host.minimum_free_gib} GiB are free"
+        remedy = "free some space, or lower ci_runner_minimum_free_gib"
+        yield Finding("slot.disk", "fail", expected, f"less than {expected} in {path}", remedy)
+
+
+def _tags(image: dict[str, Any]) -> list[str]:
+    return [tag for tag in image.get("RepoTags") or () if tag != "<none>:<none>"]
+
+
+def _evictable_images(engine: Engine, host: Host) -> list[dict[str, Any]]:
+    """A running job may come back to an image that it pulled, built or used, so those are spared."""
+    starts = [job["started"] for slot in chosen_slots() if (job := load_state(slot).job)]
+    in_use = {container["ImageID"] for container in engine.api.containers(all=True)}
+    images = [
+        image
+        for image in engine.api.images()
+        if image["Id"] not in in_use
+        and not any(fnmatchcase(tag, pattern) for tag in _tags(image) for pattern in host.keep_images)
+    ]
+    used = {image["Id"]: _last_use(engine, image) for image in images}
+    spared_from = min(starts, default=time.time())
+    return sorted((image for image in images if used[image["Id"]] < spared_from), key=lambda i: used[i["Id"]])
+
+
+def _last_use(engine: Engine, image: dict[str, Any]) -> float:
+    times = [float(image["Created"])]
+    with suppress(OSError):
+        times.append((_USES / image["Id"]).stat().st_mtime)
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        tagged = (engine.inspect_image(image["Id"]) or {})["Metadata"]["LastTagTime"]
+        times.append(datetime.fromisoformat(tagged).timestamp())
+    return max(times)
+
+
+def _remove_image(engine: Engine, image: dict[str, Any]) -> bool:
+    try:
+        for name in _tags(image) or [image["Id"]]:
+            engine.api.remove_image(name)
+    except docker.errors.APIError:  # it has come into use, or another slot was quicker
+        return False
+    (_USES / image["Id"]).unlink(missing_ok=True)
+    return True
+
+
+def _evictable_caches(slot: Slot) -> list[Path]:
+    sharers = [other for other in chosen_slots() if other.cache == slot.cache and other != slot]
+    folders = {slot.own_cache} | (set() if any(load_state(other).job for other in sharers) else {slot.cache})
+    entries = [entry for folder in folders for entry in folder.glob("*")]
+    return sorted(entries, key=lambda entry: os.lstat(entry).st_mtime)

@@ -1,0 +1,50 @@
+"""A slot's lease on its GPUs, which keeps work by hand off them until it is drained."""
+
+import os
+import time
+from collections.abc import Callable
+
+from runner_agent.config.settings import Settings
+from runner_agent.gpu.lease_dir import prepare_lease_dir
+from runner_agent.gpu.locks import GpuLock, GpuState, Holder
+from runner_agent.jobs.sweep import Sweeper
+from runner_agent.runners.slot import Slot
+
+
+class Holding:
+    def __init__(self, slot: Slot, settings: Settings, say: Callable[[str], None]) -> None:
+        self._slot = slot
+        self._lease_dir = settings.lease_dir
+        self._sweeper = Sweeper(settings.lease_dir, say)
+        self._locks: list[GpuLock] = []
+
+    def take(self) -> str:
+        """All of them or none. Returns what is in the way."""
+        if self._locks or not self._slot.gpus:
+            return ""
+        prepare_lease_dir(self._lease_dir)
+        locks = [GpuLock(self._lease_dir, uuid) for uuid in self._slot.gpus]
+        if obstacle := next(filter(None, map(self._try, locks)), ""):
+            for lock in locks:
+                lock.close()
+            return obstacle
+        holder = Holder(self._slot.owner_id, f"runner {self._slot}", self._slot.user, os.getpid())
+        for lock in locks:
+            lock.write(GpuState(holder, time.time()))
+        self._locks = locks
+        return ""
+
+    def release(self) -> None:
+        self.take()  # an earlier supervisor's name may be on them
+        for lock in self._locks:
+            lock.write(GpuState(since=time.time()))
+            lock.close()
+        self._locks = []
+
+    def _try(self, lock: GpuLock) -> str:
+        taken, holder = lock.try_take(), lock.read().holder
+        others = holder and holder.owner_id != self._slot.owner_id
+        leftovers = self._sweeper.sweep(holder.owner_id) if taken and holder and others else []
+        if not taken or leftovers is None:
+            return f"its GPU is held by {holder or 'another agent'}"
+        return "; ".join(leftovers)

@@ -1,0 +1,24 @@
+"""What operators ask of a slot's supervisor. Each order is a file, so it waits for one that is restarting."""
+
+from pathlib import Path
+
+from runner_agent.runners import stored
+from runner_agent.runners.slot import Slot
+
+# There while the slots are started and not paused. Without it, provisioning knows that it owes a start.
+SERVING = stored.RUNTIME / "serving"
+
+
+class Orders:
+    def __init__(self, slot: Slot) -> None:
+        self.drain = slot.state_dir / "drain"
+        self.pause = slot.runtime_dir / "pause"  # a drain for provisioning or shutdown, which a reboot ends
+        self.resume = slot.runtime_dir / "resume"
+
+    def wants_drained(self) -> bool:
+        return self.drain.exists() or self.pause.exists()
+
+
+def give(order: Path) -> None:
+    order.parent.mkdir(parents=True, exist_ok=True)
+    order.touch()

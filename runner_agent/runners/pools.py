@@ -1,0 +1,103 @@
+"""What the inventory says about this host's slots, as the role ci_runner wrote it down."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+from urllib.parse import urlsplit
+
+from runner_agent import process
+from runner_agent.errors import InputError, KitError, MachineError
+from runner_agent.runners import stored
+
+_COMMAND_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Each field is the role variable of that name, less its prefix."""
+
+    url: str
+    service: str
+    token_command: Sequence[str]
+    github_app_id: str
+    group: str
+    labels: Sequence[str]
+    legacy_labels: bool
+    gpus_per_slot: int
+    slots: int
+    cpus: int
+    memory_gib: int
+    processes: int
+    docker_allow: Sequence[str]
+    binds: Sequence[str]
+    devices: Sequence[str]
+    cache_group: str
+    allow_metadata: bool
+    sudo: bool
+    env: Mapping[str, str]
+    gitlab_image: str
+    gitlab_download_url: str
+
+    @property
+    def key(self) -> str:
+        """Tells one place of registration from another. The role names the credential's file the same."""
+        return hashlib.sha256(f"{self.url} {self.group}".encode()).hexdigest()[:12]
+
+    @property
+    def service_name(self) -> str:
+        host = urlsplit(self.url).hostname or ""
+        if self.service != "auto":
+            return self.service
+        if re.search(r"(^|\.)(dev\.azure|visualstudio)\.com$", host):
+            return "azure"
+        return "gitlab" if "gitlab" in host else "github"
+
+    def credential(self) -> str:
+        if self.token_command:
+            text = _output_of(self.token_command)
+        else:
+            try:
+                text = (stored.CREDENTIALS / self.key).read_bytes()
+            except FileNotFoundError:
+                text = b""
+        secret = text.decode("utf-8-sig", "replace").strip()
+        if not (secret and (self.github_app_id or re.fullmatch(r"[!-~]+", secret))):
+            hint = "check ci_runner_token, or what ci_runner_token_command prints"
+            raise KitError(f"the credential for {self.url} is empty, or is not one word", hint)
+        return secret
+
+
+@dataclass(frozen=True)
+class Host:
+    pools: Sequence[Pool]
+    name: str
+    work_dir: str
+    scratch_dir: str
+    minimum_free_gib: int
+    keep_images: Sequence[str]
+    metadata_addresses: Sequence[str]
+    harmless_xids: Sequence[int]
+    metrics_dir: str
+    drain_minutes: int
+    recheck_seconds: int
+
+
+def load_host() -> Host:
+    if (content := stored.load(stored.POOLS_FILE)) is None:
+        raise MachineError("this host has no slots", "set ci_runner_url in the inventory, and provision it")
+    pools = [Pool(**_fields_of(Pool, entry)) for entry in content["pools"]]
+    return Host(**_fields_of(Host, content | {"pools": pools}))
+
+
+def _fields_of(kind: type[Pool | Host], content: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return {field.name: content[field.name] for field in fields(kind)}
+    except KeyError as key:
+        raise InputError(f"{key} is missing", "run provision again", stored.POOLS_FILE) from None
+
+
+def _output_of(command: Sequence[str]) -> bytes:
+    hint = "try it as root on the host"
+    return process.run(command, what="run ci_runner_token_command", hint=hint, seconds=_COMMAND_SECONDS)

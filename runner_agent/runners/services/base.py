@@ -1,0 +1,90 @@
+"""What a supervisor needs of a CI service."""
+
+import os
+import re
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from runner_agent.runners.pools import Pool
+from runner_agent.runners.services.api import Api
+from runner_agent.runners.slot import Slot
+
+
+class Release(NamedTuple):
+    version: str
+    url: str
+    sha256: str
+    headers: Mapping[str, str] = {}
+    program_name: str = ""  # for a single program, as opposed to an archive
+
+
+class Launch(NamedTuple):
+    id: int | None  # None where the kit made no registration
+    argv: Sequence[str]
+    env: Mapping[str, str]  # may hold secrets
+    user: str
+
+
+class Listed(NamedTuple):
+    id: int
+    name: str
+    online: bool
+    busy: bool
+
+
+class Markers(NamedTuple):
+    """In the runner's output. `started` captures the job's name, and `ended` its result."""
+
+    ready: re.Pattern[str] = re.compile("Listening for Jobs")
+    started: re.Pattern[str] = re.compile("Running job: (.*)")
+    ended: re.Pattern[str] = re.compile(r"Job .* completed with result: (\w+)")
+    broken: re.Pattern[str] = re.compile("is deprecated and cannot receive messages")
+
+
+class Service(ABC):
+    markers = Markers()
+    api: Api
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self._credential = ""
+
+    @property
+    def credential(self) -> str:
+        self._credential = self._credential or self.pool.credential()
+        return self._credential
+
+    def reread_credential(self) -> None:
+        self._credential = ""
+
+    def name_ending(self, slot: Slot) -> str:
+        return ""
+
+    @abstractmethod
+    def release(self) -> Release:
+        """The runner program that the service offers now."""
+
+    @abstractmethod
+    def register(self, name: str, labels: Sequence[str], slot: Slot, env: Mapping[str, str]) -> Launch:
+        """`env` is what jobs should see. The program is already in the slot's folder."""
+
+    @abstractmethod
+    def listed(self, name: str = "") -> Iterator[Listed]:
+        """The pool's runners; with `name`, at least the one of that name."""
+
+    @abstractmethod
+    def exists(self, runner_id: int) -> bool: ...
+
+    @abstractmethod
+    def remove(self, runner_id: int) -> bool:
+        """Says whether it is gone. A service may refuse while it thinks that a job is running."""
+
+    @abstractmethod
+    def withdraw(self, runner_id: int | None, send: Callable[[signal.Signals], None]) -> bool:
+        """Let it take no new job. Says whether it surely has none, and so may be stopped."""
+
+
+def architecture(x86_64: str) -> str:
+    return "arm64" if os.uname().machine == "aarch64" else x86_64

@@ -1,0 +1,122 @@
+"""GitLab: a runner with the Docker executor, made for one job or given as a runner token."""
+
+import re
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from urllib.parse import quote, urlsplit
+
+import requests
+
+from runner_agent.errors import KitError
+from runner_agent.runners.pools import Pool
+from runner_agent.runners.services.api import TIMEOUT_SECONDS, Api, unreachable
+from runner_agent.runners.services.base import Launch, Listed, Markers, Release, Service, architecture
+from runner_agent.runners.slot import SERVICE_USER, Slot
+
+_PROGRAM = "gitlab-runner"
+
+
+class GitLab(Service):
+    markers = Markers(
+        ready=re.compile("Starting runner for"),
+        started=re.compile(r"Checking for jobs\.\.\. received.*?\bjob=(\d+)"),
+        ended=re.compile("Job (succeeded|failed)"),
+        broken=re.compile("Runner is not healthy"),  # it would never exit
+    )
+
+    def __init__(self, pool: Pool) -> None:
+        super().__init__(pool)
+        parts = urlsplit(pool.url)
+        self._server = f"{parts.scheme}://{parts.netloc}"
+        self._path = parts.path.strip("/").removesuffix(".git").removeprefix("groups/")
+        self._scope: tuple[str, int] | None = None
+        self.api = Api(
+            f"{self._server}/api/v4", lambda: {"PRIVATE-TOKEN": self.credential}, self.reread_credential
+        )
+
+    def release(self) -> Release:
+        base, path = (
+            self.pool.gitlab_download_url.rstrip("/"),
+            f"binaries/{_PROGRAM}-linux-{architecture('amd64')}",
+        )
+        try:
+            listing = requests.get(f"{base}/release.sha256", timeout=TIMEOUT_SECONDS)
+            listing.raise_for_status()
+        except requests.RequestException as error:
+            raise unreachable(base, error) from None
+        if not (match := re.search(rf"(?m)^(\w+)\s+(\S*/)?{path}\s*$", listing.text)):
+            raise KitError(f"{base} has no runner for this machine", "check ci_runner_gitlab_download_url")
+        return Release(
+            f"{base.rpartition('/')[2]} ({match[1][:8]})", f"{base}/{path}", match[1], {}, _PROGRAM
+        )
+
+    def register(self, name: str, labels: Sequence[str], slot: Slot, env: Mapping[str, str]) -> Launch:
+        runner_id, token = None, self.credential
+        if self._has_runner_token:
+            # With a token that is refused, the runner would say nothing for minutes.
+            self.api.call(
+                "POST", "/runners/verify", headers={}, json={"token": token, "system_id": "r_gpurunner000"}
+            )
+        else:
+            kind, scope_id = self._find_scope()
+            request = {
+                "runner_type": f"{kind}_type",
+                "description": name,
+                "tag_list": labels,
+                "run_untagged": False,
+            }
+            made = self.api.call(
+                "POST", "/user/runners", json=request | ({f"{kind}_id": scope_id} if scope_id else {})
+            )
+            runner_id, token = made.content["id"], made.content["token"]
+        argv = [f"{slot.program}/{_PROGRAM}", "run-single", "--executor=docker", "--max-builds=1"]
+        argv += [f"--docker-image={self.pool.gitlab_image}", f"--docker-shm-size={slot.memory_bytes // 2}"]
+        argv += ["--docker-gpus=all"] if slot.gpus else []
+        argv += [f"--docker-volumes={path}:{path}" for path in (slot.cache, *self.pool.binds)]
+        argv += [f"--docker-devices={path}" for path in self.pool.devices]
+        argv += ["--docker-privileged"] if "privileged" in self.pool.docker_allow else []
+        argv += [f"--env={key}={value}" for key, value in env.items() if _is_for_containers(key, self.pool)]
+        own = {"CI_SERVER_URL": self._server, "CI_SERVER_TOKEN": token, "RUNNER_NAME": name}
+        return Launch(runner_id, argv, {**env, **own}, SERVICE_USER)
+
+    def listed(self, name: str = "") -> Iterator[Listed]:
+        if self._has_runner_token:
+            return
+        kind, scope_id = self._find_scope()
+        path = f"/{kind}s/{scope_id}/runners" if scope_id else "/runners/all"
+        for item in self.api.pages(path, None, type=f"{kind}_type", per_page=100):
+            yield Listed(item["id"], item["description"] or "", item["status"] == "online", False)
+
+    def exists(self, runner_id: int) -> bool:
+        return self.api.call("GET", f"/runners/{runner_id}", also=[404]).status != 404
+
+    def remove(self, runner_id: int) -> bool:
+        self.api.call("DELETE", f"/runners/{runner_id}", also=[404])
+        return True
+
+    def withdraw(self, runner_id: int | None, send: Callable[[signal.Signals], None]) -> bool:
+        send(signal.SIGQUIT)  # it ends by itself, after the job if it has one
+        return False
+
+    @property
+    def _has_runner_token(self) -> bool:
+        return "glrt-" in self.credential
+
+    def _find_scope(self) -> tuple[str, int]:
+        if not self._path:
+            return "instance", 0
+        if not self._scope:
+            name = quote(self._path, safe="")
+            project = self.api.call("GET", f"/projects/{name}", also=[404])
+            if project.status == 404:
+                self._scope = "group", self.api.call("GET", f"/groups/{name}").content["id"]
+            else:
+                self._scope = "project", project.content["id"]
+        return self._scope
+
+
+def _is_for_containers(name: str, pool: Pool) -> bool:
+    """They have their image's PATH and home, and none of the host's files but the cache."""
+    return name in (*pool.env, "CI_CACHE_DIR", "CCACHE_DIR", "UV_CACHE_DIR") or name.lower().endswith(
+        "_proxy"
+    )

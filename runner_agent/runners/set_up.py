@@ -1,0 +1,138 @@
+"""Making a host's slots, at each boot and after provisioning, and removing them."""
+
+import grp
+import os
+import pwd
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from runner_agent import process
+from runner_agent.containers.engine import DEFAULT_ADDRESS, Engine
+from runner_agent.errors import KitError, MachineError
+from runner_agent.files import atomic_write
+from runner_agent.runners import cleaning, control, fence, gpu_probe, systemd
+from runner_agent.runners.layout import load_layout, plan_layout, store_layout
+from runner_agent.runners.metrics import metrics_file
+from runner_agent.runners.orders import SERVING, give
+from runner_agent.runners.pools import Host
+from runner_agent.runners.slot import SERVICE_USER, Slot
+
+_SUDOERS = Path("/etc/sudoers.d/gpu-runner-slot")
+_CACHE_GROUP = "gpurunner-c-"
+
+
+def start_slots(host: Host, say: Callable[[str], None]) -> None:
+    before = load_layout()
+    survey = gpu_probe.survey() if any(pool.gpus_per_slot for pool in host.pools) else gpu_probe.Survey()
+    layout = plan_layout(host, survey, before)
+    if before and (changed := [slot for slot in before.slots if slot not in layout.slots]):
+        # After a boot, or under provisioning's drain, there is nothing to wait for.
+        control.drain(changed, host.drain_minutes * 60, say, pause=True)
+        systemd.stop(*(slot.supervisor_unit for slot in changed))
+        _remove(before.slots[len(layout.slots) :], host)
+    store_layout(layout)
+    _ensure_account(SERVICE_USER, Path("/nonexistent"), "/usr/sbin/nologin", [])
+    for slot in layout.slots:
+        _prepare(slot)
+    _SUDOERS.unlink(missing_ok=True)
+    if host.pools[0].sudo:
+        with atomic_write(_SUDOERS) as file:
+            os.fchmod(file.fileno(), 0o440)
+            file.write(f"{layout.slots[0].user} ALL=(ALL) NOPASSWD: ALL\n".encode())
+    if host.metrics_dir:
+        Path(host.metrics_dir).mkdir(parents=True, exist_ok=True)
+    control.resume(layout.slots, only_paused=True)
+    # A new supervisor adopts a running job.
+    systemd.systemctl("restart", "--no-block", *(slot.supervisor_unit for slot in layout.slots))
+    give(SERVING)
+
+
+def remove_slots(host: Host, say: Callable[[str], None]) -> None:
+    if layout := load_layout():
+        control.drain(layout.slots, host.drain_minutes * 60, say, pause=True)
+        _remove(layout.slots, host)
+    _SUDOERS.unlink(missing_ok=True)
+    _delete_account(SERVICE_USER)
+    for group in grp.getgrall():
+        if group.gr_name.startswith(_CACHE_GROUP):
+            _run("groupdel", group.gr_name)
+    store_layout(None)
+
+
+def _prepare(slot: Slot) -> None:
+    groups = [_CACHE_GROUP + slot.cache_name] if slot.cache_name else []
+    for group in groups:
+        _run("groupadd", "--system", "--force", group)
+    account = _ensure_account(slot.user, slot.home, "/bin/bash", groups)
+    slot.state_dir.mkdir(parents=True, exist_ok=True)
+    slot.socket.parent.mkdir(parents=True, exist_ok=True)
+    # The socket is open to any user of a container that mounts it. On the host, its folder guards it.
+    os.chown(slot.socket.parent, 0, account.pw_gid)
+    slot.socket.parent.chmod(0o750)
+    slot.own_cache.mkdir(parents=True, exist_ok=True)
+    if slot.own_cache.stat().st_uid != account.pw_uid:
+        _run("chown", "-R", "--no-dereference", f"{slot.user}:", slot.own_cache)
+    slot.own_cache.chmod(0o700)
+    _open_to(slot.own_cache, f"user:{slot.user}")
+    for group in groups:
+        slot.cache.mkdir(exist_ok=True)
+        slot.cache.chmod(0o770)
+        _open_to(slot.cache, f"group:{group}")
+
+
+def _open_to(folder: Path, whom: str) -> None:
+    """Also for what other slots and root in containers put there, whatever their umask."""
+    _run("setfacl", "--modify", f"{whom}:rwx,default:{whom}:rwx", folder)
+
+
+def _ensure_account(name: str, home: Path, shell: str, groups: Sequence[str]) -> pwd.struct_passwd:
+    try:
+        account = pwd.getpwnam(name)
+    except KeyError:
+        _run(
+            "useradd",
+            "--system",
+            "--user-group",
+            "--no-create-home",
+            "--home-dir",
+            home,
+            "--shell",
+            shell,
+            name,
+        )
+        account = pwd.getpwnam(name)
+    if account.pw_dir != str(home):
+        _run("usermod", "--home", home, name)
+    if {group.gr_name for group in grp.getgrall() if name in group.gr_mem} != set(groups):
+        _run("usermod", "--groups", ",".join(groups), name)
+    return account
+
+
+def _remove(slots: Sequence[Slot], host: Host) -> None:
+    """Caches stay, closed to whoever gets the uid next."""
+    for slot in slots:
+        systemd.stop(slot.supervisor_unit, f"{slot.socket_unit}.socket")
+        with suppress(KitError):  # a drained slot has nothing left, and Docker may be gone
+            cleaning.end_work(slot, Engine(DEFAULT_ADDRESS))
+        systemd.stop(slot.slice)
+        cleaning.discard(slot.folder, slot)
+        cleaning.empty_trash(slot).join()
+        for cache in filter(Path.exists, (slot.own_cache, slot.cache)):
+            os.chown(cache, 0, 0)
+            cache.chmod(0o700)
+        _delete_account(slot.user)
+        for path in (fence.slice_file(slot), metrics_file(slot, host)):
+            path.unlink(missing_ok=True)
+        for folder in (slot.runtime_dir, slot.state_dir):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _delete_account(name: str) -> None:
+    with suppress(KeyError):
+        _run("userdel", pwd.getpwnam(name).pw_name)
+
+
+def _run(*argv: str | Path) -> None:
+    process.run(argv, what=f"run {argv[0]} for {argv[-1]}", error=MachineError)

@@ -1,0 +1,182 @@
+"""The three services' APIs, against a stand-in that GitHub's own description vouches for."""
+
+import threading
+import time
+
+import jwt
+import pytest
+import requests
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from runner_agent.errors import KitError
+from runner_agent.runners import programs, stored
+from runner_agent.runners.registrations import Registrations
+from runner_agent.runners.services import service_for
+from runner_agent.runners.services.github import api_and_scope
+from runner_agent.runners.slot import Slot
+from runner_agent.runners.state import State, load_state
+from tests.doubles.ci_service import TOKEN, Service
+from tests.support.pools import host
+
+POOLS = {
+    "github": {"path": "/acme"},
+    "azure": {"path": "/acme", "service": "azure", "group": "gpus"},
+    "gitlab": {"path": "/acme/app", "service": "gitlab"},
+}
+
+
+@pytest.fixture
+def remote():
+    remote = Service()
+    threading.Thread(target=remote.server.serve_forever, args=[0.01]).start()
+    yield remote
+    remote.server.shutdown()
+    remote.server.server_close()
+
+
+@pytest.fixture
+def slot(tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "STATE", tmp_path)
+    return Slot(0, 0, ["GPU-0"], [0], 1 << 30, "", str(tmp_path))
+
+
+@pytest.fixture
+def connect(remote, slot, tmp_path):
+    def connect(path="/acme", credential=TOKEN, **settings):
+        (tmp_path / "token").write_text(f"{credential}\r\n", encoding="utf-8-sig")
+        settings |= {"token_command": ["cat", str(tmp_path / "token")], "recheck_seconds": 1}
+        ours = host(url=remote.url + path, gitlab_download_url=f"{remote.url}/download/gitlab", **settings)
+        service, state = service_for(ours.pools[0]), State()
+        return service, Registrations(slot, ours, service, state, print), state
+
+    return connect
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("https://github.com/acme/", ("https://api.github.com", "/orgs/acme")),
+        ("https://github.com/acme/app.git", ("https://api.github.com", "/repos/acme/app")),
+        ("https://github.com/enterprises/big", ("https://api.github.com", "/enterprises/big")),
+        ("https://acme.ghe.com/team", ("https://api.acme.ghe.com", "/orgs/team")),
+        ("https://git.example.com:8443/team", ("https://git.example.com:8443/api/v3", "/orgs/team")),
+    ],
+)
+def test_githubs_api_follows_from_the_url(url, expected):
+    assert api_and_scope(url) == expected
+
+
+def test_the_request_and_the_stand_ins_replies_fit_githubs_description(connect, remote):
+    from githubkit_schemas.latest import models
+
+    connect(group="gpus")[1].make(["linux"], {})
+    assert models.OrgsOrgActionsRunnersGenerateJitconfigPostBody(**remote.last_request).runner_group_id == 9
+    base, options = (
+        f"{remote.url}/api/v3/orgs/acme/actions/runners",
+        {"headers": {"Authorization": f"Bearer {TOKEN}"}},
+    )
+    made = requests.post(f"{base}/generate-jitconfig", json=remote.last_request, **options).json()
+    models.OrgsOrgActionsRunnersGenerateJitconfigPostResponse201(**made)
+    assert (
+        len(models.OrgsOrgActionsRunnersGetResponse200(**requests.get(base, **options).json()).runners) == 2
+    )
+    models.RunnerApplication(**requests.get(f"{base}/downloads", **options).json()[0])
+
+
+def test_an_app_signs_in_and_renews_its_token_before_it_expires(connect, remote):
+    key = rsa.generate_private_key(65537, 2048)
+    pem = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    remote.is_apps_claim = lambda token: (
+        "." in token and jwt.decode(token, key.public_key(), ["RS256"], issuer="12")
+    )
+    service, *_ = connect("/acme/app", pem.decode(), github_app_id="12")
+    remote.token_seconds = 200
+    service.release()
+    remote.token_seconds = 3600
+    service.release(), service.release()
+    assert len(remote.app_tokens) == 2
+    with pytest.raises(KitError, match="not a private key"):
+        connect(github_app_id="12")[0].release()
+
+
+@pytest.mark.parametrize("kind", POOLS)
+def test_ghosts_are_found_on_any_page_and_nobody_elses_runner_is_touched(connect, remote, kind):
+    old, young = (f"box-s1-gr{int(time.time()) - age:08x}abcd_0" for age in (7200, 60))
+    for name in ("a", "b", "c", young, old, f"online-{old}"):
+        remote.add(kind, name)["seen"] = time.time() if name.startswith("online") else 0
+    connect(**POOLS[kind])[1].remove_ghosts()
+    assert [runner["name"] for runner in remote.runners.values()] == ["a", "b", "c", young, f"online-{old}"]
+
+
+@pytest.mark.parametrize("kind", ["github", "gitlab"])
+def test_a_registration_whose_reply_was_lost_is_on_record_and_removed(connect, remote, slot, kind):
+    service, registrations, state = connect(**POOLS[kind])
+    list(service.listed())
+    remote.faults = ["reply lost"]
+    with pytest.raises(KitError, match="does not answer"):
+        registrations.make(["linux"], {})
+    assert [entry["name"] for entry in load_state(slot).to_remove] == [remote.runners[1]["name"]]
+    registrations.remove_retired()
+    assert (remote.runners, state.to_remove) == ({}, [])
+
+
+@pytest.mark.parametrize("kind", ["github", "azure"])
+def test_a_runner_with_a_job_is_not_given_up(connect, remote, kind):
+    service, runner = connect(**POOLS[kind])[0], remote.add(kind, "a")
+    runner |= {"job": 1, "seen": time.time()}
+    assert (service.withdraw(1, None), service.remove(1), service.exists(1)) == (False, False, True)
+    runner["job"] = None
+    assert (service.withdraw(1, None), service.remove(1), service.exists(1)) == (True, True, False)
+
+
+@pytest.mark.parametrize("fault", ["429", "403 rate limit"])
+def test_a_rate_limit_is_waited_out_without_a_call(connect, remote, fault):
+    service, remote.faults = connect()[0], [fault]
+    for _ in range(2):
+        with pytest.raises(KitError, match="limits the rate"):
+            service.release()
+    assert len(remote.calls) == 1
+    time.sleep(service.api.throttled_until - time.time())
+    service.release()
+
+
+@pytest.mark.parametrize("kind", POOLS)
+def test_an_expired_credential_is_named_without_being_shown_and_then_reread(connect, remote, tmp_path, kind):
+    service, remote.token = connect(**POOLS[kind])[0], "renewed"
+    with pytest.raises(KitError, match="status 401") as caught:
+        list(service.listed())
+    assert ("has expired" in caught.value.hint, TOKEN in caught.value.message) == (True, False)
+    (tmp_path / "token").write_text("renewed")
+    assert list(service.listed()) == []
+
+
+@pytest.mark.parametrize(("path", "kind"), [("/acme/app", "project"), ("/acme", "group"), ("", "instance")])
+def test_gitlab_gets_tags_and_no_untagged_jobs_and_no_token_on_a_command_line(connect, remote, path, kind):
+    launch = connect(path, service="gitlab")[1].make(["gpu"], {"HOME": "/a", "https_proxy": "p"})
+    wanted = {"runner_type": f"{kind}_type", "tag_list": ["gpu"], "run_untagged": False}
+    assert wanted.items() <= remote.last_request.items()
+    assert [word for word in launch.argv if "glrt" in word or "--env" in word] == ["--env=https_proxy=p"]
+
+
+def test_gitlabs_own_runner_token_is_verified_and_never_deleted(connect, remote):
+    with pytest.raises(KitError, match="status 403"):
+        connect(credential="glrt-theirs", service="gitlab")[1].make([], {})
+    remote.add("gitlab", "theirs", secret="glrt-theirs")
+    _, registrations, state = connect(credential="glrt-theirs", service="gitlab")
+    assert registrations.make([], {}).env["CI_SERVER_TOKEN"] == "glrt-theirs"
+    registrations.retire()
+    assert state.to_remove == []
+
+
+@pytest.mark.parametrize("kind", POOLS)
+def test_a_program_is_downloaded_only_with_its_checksum(connect, remote, tmp_path, kind):
+    service = connect(**POOLS[kind])[0]
+    folder = programs.obtain(service.release(), str(tmp_path))
+    assert [path.stat().st_mode & 0o777 for path in folder.rglob("[!.]*") if path.is_file()] == [0o755]
+    remote.checksum = "1" * 64
+    with pytest.raises(KitError, match="does not match its checksum"):
+        programs.obtain(service.release(), str(tmp_path))
+    assert list(tmp_path.glob("programs/[!.]*")) == [folder]
