@@ -53,6 +53,7 @@ def test_a_baked_image_through_first_boot_driver_change_reboot_and_stop(tmp_path
         machine("systemctl is-active chrony; test -s /var/run/cdi/nvidia.yaml; test -s /etc/machine-id")
         assert machine(f"touch {SCRATCH}/kept; sysctl -n vm.max_map_count") == "1048576"
 
+        machine(": >/etc/apt/sources.list")  # the machine reaches only the stand-in repositories
         outcome = fleet.provision(nvidia_driver_version=older, **SETTINGS)
         assert (outcome["status"], machine("cat /sys/module/nvidia/version")) == ("reboot needed", default)
         assert fleet.provision(nvidia_driver_reboot=True, **SETTINGS)["status"] == "changed"
