@@ -70,10 +70,12 @@ def measure(folder: Path) -> None:
         flush=True,
     )
 
-    converged = docker("commit", container)
+    folders = " ".join([".", *hosts.ON_DISK])
+    tree = f"docker exec {container} tar -c --one-file-system --exclude=var/lib/docker -C / {folders}"
+    converged = subprocess.check_output(f"{tree} | docker import -", shell=True, text=True).strip()
     try:
         hosts.destroy(folder)
-        hosts.create(folder, converged, [f"host-{number}" for number in range(MANY)])
+        hosts.create(folder, converged, [f"host-{number}" for number in range(MANY)], ["var/lib/docker"])
         many = seconds(partial(unchanged, fleet))
         print(f"no change on {MANY} hosts: {many:.1f} s, {many / ours:.1f} times one host's")
     finally:

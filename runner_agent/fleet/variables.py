@@ -70,7 +70,9 @@ def _problems(name: str, value: Any, spec: Mapping[str, Any]) -> Iterator[Proble
     is_single = not isinstance(value, (list, dict)) or any(str(key).startswith("__ansible_") for key in value)
     if is_single and _is_known_later(value):
         return
-    if kind == "str" and not isinstance(value, str):
+    if value is None:
+        yield f"{name} has no value", "give it one, or remove the line"
+    elif kind == "str" and not isinstance(value, str):
         # YAML has already made 1.20 into 1.2, 0123 into 83 and no into false.
         yield f"{name} must be text, but YAML reads it as something else", "put it in quotes"
     elif kind in ("list", "dict") and type(value).__name__ != kind:

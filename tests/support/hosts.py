@@ -20,8 +20,8 @@ _OPTIONS = [
     *("--security-opt=seccomp=unconfined", "--security-opt=apparmor=unconfined"),
     *("--device-cgroup-rule=c 195:* rwm", "--tmpfs=/run", "--tmpfs=/run/lock", "--env=container=docker"),
 ]
-# Real file systems, with ACLs, which the root of a container may lack.
-_DISKS = ["--volume=/var/lib/docker", "--volume=/srv/disk"]
+# These are volumes: the root of a container may lack ACLs, and on fuse-overlayfs is several times slower.
+ON_DISK = ("home", "opt", "srv", "tmp", "usr", "var")
 # An engine inside a container cannot set up networking. It is also a daemon.json of the host's own.
 OWN_DAEMON_SETTINGS = {"iptables": False, "bridge": "none", "ip-forward": False}
 
@@ -49,13 +49,13 @@ def ssh_variables(folder, port):
     }
 
 
-def create(folder, image, names=("host",)):
+def create(folder, image, names=("host",), on_disk=ON_DISK):
     """Start hosts with a user "admin" who has sudo, and write `folder`/hosts.json as their inventory."""
     if not (folder / "key").exists():
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
-    hosts = {}
+    hosts, volumes = {}, [f"--volume=/{name}" for name in on_disk]
     for name in names:
-        container = boot(image, "--publish=127.0.0.1::22", *_DISKS, f"--label={_label(folder)}")
+        container = boot(image, "--publish=127.0.0.1::22", *volumes, f"--label={_label(folder)}")
         script = """
             id admin || useradd --create-home --shell /bin/bash --password '*' admin
             echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin

@@ -4,7 +4,7 @@ import json
 import subprocess
 from contextlib import contextmanager
 
-from tests.support.hosts import MASKED, ssh_variables
+from tests.support.hosts import MASKED, ON_DISK, ssh_variables
 from tests.support.images import docker
 from tests.support.kit import free_port, wait_for
 
@@ -17,6 +17,7 @@ class VirtualMachine:
         docker("exec", container, "systemctl", "unmask", "--no-reload", *MASKED.split())
         script = """
             docker export "$0" | tar -xp -C root
+            for name do rm -rf "root/$name"; docker cp "$0:/$name" - | tar -xp -C root; done
             cd root; rm -f .dockerenv
             echo '127.0.0.1 localhost machine' >etc/hosts; echo machine >etc/hostname
             printf '[Match]\\nName=e*\\n[Network]\\nAddress=10.0.2.15/24\\n' >etc/systemd/network/a.network
@@ -24,7 +25,7 @@ class VirtualMachine:
             cp boot/vmlinuz-* ../kernel; cp boot/initrd.img-* ../initrd
             cd ..; mke2fs -q -t ext4 -d root disk.img 12G; rm -rf root
         """
-        subprocess.run(["sh", "-ec", script, container], cwd=folder, check=True)
+        subprocess.run(["sh", "-ec", script, container, *ON_DISK], cwd=folder, check=True)
         self.port = free_port()
         variables = ssh_variables(folder, self.port) | {"ansible_timeout": 120}
         (folder / "hosts.json").write_text(json.dumps({"gpu_runners": {"hosts": {"machine": variables}}}))
