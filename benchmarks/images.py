@@ -1,7 +1,7 @@
 """The size and build time of images, and what a build costs that changes little or nothing.
 
 Usage: .venv/bin/python -m benchmarks.images [NAME...]
-Each is built without Docker's cache. By default: the four builders, and one runtime image.
+Each is built without Docker's cache. By default: the whole catalogue.
 """
 
 import json
@@ -15,7 +15,8 @@ from runner_agent.images.catalogue import FILE_NAME
 from tests.support.images import docker
 from tests.support.kit import Kit
 
-NAMES = ("cuda12.6", "cuda12.8", "cuda13.0", "cpu", "cuda12.6-runtime")
+NAMES = [f"cuda{cuda}{kind}" for kind in ("", "-runtime", "-cudnn-nccl") for cuda in ("12.6", "12.8", "13.0")]
+NAMES += ["cpu", "cpu-runtime"]
 
 
 def build(kit: Kit, *arguments: str) -> tuple[float, dict[str, Any]]:
@@ -52,4 +53,4 @@ def measure(kit: Kit, names: list[str]) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        measure(Kit(Path(scratch)), sys.argv[1:] or list(NAMES))
+        measure(Kit(Path(scratch)), sys.argv[1:] or NAMES)

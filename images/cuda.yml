@@ -1,4 +1,4 @@
-# What each CUDA release needs. An entry holds from its version up to the next entry, which inherits from it.
+# What each CUDA release needs. An entry inherits from the one before, and the last holds for later ones too.
 # Each entry is also a label of the slots that can run it.
 # driver and oldest_gpu hold for a whole major version, by NVIDIA's minor version compatibility.
 - since: "11.0"
@@ -12,14 +12,21 @@
 - since: "11.1"
   newest_gcc: 10
   arch_list: {x86_64: "5.0;6.0;7.0;7.5;8.0;8.6", aarch64: "7.0;7.5;8.0;8.6"}
+- {since: "11.2"}
+- {since: "11.3"}
 - {since: "11.4", newest_gcc: 11}
+- {since: "11.5"}
+- {since: "11.6"}
 - {since: "11.7"}
 - since: "11.8"
   newest_gpu: "9.0"
   arch_list: {x86_64: "5.0;6.0;7.0;7.5;8.0;8.6;9.0", aarch64: "7.5;8.0;9.0"}
 - {since: "12.0", driver: "525.60.13", oldest_gpu: "5.0", newest_gcc: 12, on_conda_forge: true}
 - {since: "12.1"}
+- {since: "12.2"}
+- {since: "12.3"}
 - {since: "12.4", newest_gcc: 13}
+- {since: "12.5"}
 - {since: "12.6"}
 - since: "12.8"
   newest_gpu: "12.9"

@@ -45,6 +45,8 @@ def list_images(names: tuple[str, ...], file: Path | None, json: bool) -> None:
     Example: gpu-runner image list
     """
     from runner_agent.containers.engine import Engine, engine_address
+    from runner_agent.images.lock_file import StaleLock
+    from runner_agent.images.recipe import unlocked_recipe
     from runner_agent.images.store import present_image
 
     catalogue = _catalogue(file)
@@ -54,12 +56,16 @@ def list_images(names: tuple[str, ...], file: Path | None, json: bool) -> None:
         engine = None
     images: list[dict[str, Any]] = []
     for name in names or catalogue.names():
-        recipe = catalogue.recipe(name)
-        tag, size = present_image(engine, recipe) if engine else (None, None)
+        try:
+            recipe = catalogue.recipe(name)
+            lock_state = recipe.lock_state
+        except StaleLock:
+            recipe, lock_state = unlocked_recipe(catalogue.definition(name)), "stale"
+        tag, size = present_image(engine, recipe) if engine and lock_state != "stale" else (None, None)
         keys = ("name", "description", "flavour", "cuda", "glibc", "gcc", "python", "libraries")
-        locked = any(part.locked for part in recipe.parts.values())
         images.append(
-            {key: getattr(recipe.image, key) for key in keys} | {"locked": locked, "tag": tag, "bytes": size}
+            {key: getattr(recipe.image, key) for key in keys}
+            | {"locked": lock_state, "tag": tag, "bytes": size}
         )
     if json:
         print_json({"images": images})
@@ -69,7 +75,7 @@ def list_images(names: tuple[str, ...], file: Path | None, json: bool) -> None:
         [
             [
                 *(row[key] or "-" for key in ("name", "cuda", "glibc", "gcc")),
-                "yes" if row["locked"] else "no",
+                row["locked"],
                 format_size(row["bytes"]) if row["tag"] else absent,
                 row["description"],
             ]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -65,29 +66,37 @@ class Catalogue:
         return with_lock(unlocked_recipe(self.definition(name)), self.lock_file)
 
     def _resolve(self, name: str, where: object, children: tuple[str, ...]) -> Definition:
-        root, suffixes = self._split(name)
         # A project's image may extend the kit's of the same name, to change that for all its jobs.
+        root, suffixes = self._split(name, children[-1:])
         table = self._own.get(root) if root not in children[-1:] else None
         if table and root in children:
             cycle = " extends ".join([*children, root])
             raise InputError(f"images extend each other: {cycle}", "remove one of the links", where)
         if (table := table or self._built_in.get(root)) is None:
             hint = suggest(root, [known for known in self.names() if known not in children], "images")
+            if root.startswith("cuda11"):
+                hint = f"define it in {FILE_NAME}, with a base that has CUDA 11, such as NVIDIA's"
             raise InputError(f'there is no image "{name}"', hint, where)
         if "extends" in table.values:
             parent = as_scalar(table.values["extends"], '"extends"')
             image = self._resolve(parent.text, parent.where, (*children, root))
-            image = replace(image, where=table.where, description=f"{parent.text}, extended")
+            parents = (parent.text, *image.parents)
+            image = replace(image, where=table.where, parents=parents, description=f"{parent.text}, extended")
+        elif table is self._own.get(root) and self._split(root, [root])[0] in self._built_in:
+            cause = f'"{root}" would replace the catalogue\'s image, and have nothing of it'
+            raise InputError(cause, f"add extends: {root}, or choose another name", table.where)
         else:
             image = Definition(name, self.architecture, table.where)
         image = with_keys(image, table)
+        image = replace(image, parents=(root, *image.parents)) if suffixes else image
         for suffix in suffixes:
             image = replace(image, **SUFFIXES[suffix], description=f"{image.description}; {suffix}")
         return image
 
-    def _split(self, name: str) -> tuple[str, list[str]]:
+    def _split(self, name: str, hidden: Collection[str] = ()) -> tuple[str, list[str]]:
         suffixes: list[str] = []
-        while name not in self._own and (suffix := name.rpartition("-")[2]) in SUFFIXES.keys() - suffixes:
+        own = self._own.keys() - hidden
+        while name not in own and (suffix := name.rpartition("-")[2]) in SUFFIXES.keys() - suffixes:
             name = name.removesuffix(f"-{suffix}")
             suffixes.insert(0, suffix)
         return name, suffixes

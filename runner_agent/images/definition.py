@@ -13,7 +13,7 @@ from runner_agent.images.facts import cuda_release, cuda_releases, packages
 
 _LONGEST_TEXT = 4096
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-_PASSWORD = re.compile(r"://[^/\s]*@")
+_PASSWORD = re.compile(r"://(?!git@)[^/\s]*@")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Definition:
     name: str
     architecture: str
     where: Location
+    parents: tuple[str, ...] = ()  # nearest first
     description: str = ""
     base: str = ""
     flavour: str = "builder"
@@ -162,7 +163,18 @@ def _cuda_version(text: str, where: Location) -> str:
     if not re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}", text) or not cuda_release(text):
         majors = dict.fromkeys(f"{version_numbers(release.since)[0]}.x" for release in cuda_releases())
         raise InputError(f'"{text}" is not a known CUDA version', f"write one of {', '.join(majors)}", where)
+    released = [release.since for release in cuda_releases()]
+    if text not in released and version_numbers(text) < version_numbers(released[-1]):
+        siblings = [version for version in released if version.partition(".")[0] == text.partition(".")[0]]
+        raise InputError(f"there is no CUDA {text}", f"write one of {', '.join(siblings)}", where)
     return text
+
+
+def _conda_package(text: str, where: Location) -> str:
+    if re.match(r"python *([=<>!~]|$)", text):
+        raise InputError("Python cannot be set here", 'use the key "python"', where)
+    pattern = r"\w[\w.-]*( *[=<>!~][\w.*+=<>!~,| -]+)?"
+    return str(_like(pattern, "a conda-forge package", "libpng or libpng>=1.6")(text, where))
 
 
 def _requirement(text: str, where: Location) -> str:
@@ -192,9 +204,7 @@ _SINGLE: dict[str, Parser] = {
 _LISTS: dict[str, Parser] = {
     "libraries": _one_of(lambda: packages()["libraries"], "libraries"),
     "apt": _like(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~*-]+)?", "an apt package", "zip or zip=3.0-13"),
-    "conda": _like(
-        r"\w[\w.-]*( *[=<>!~][\w.*+=<>!~,| -]+)?", "a conda-forge package", "libpng or libpng>=1.6"
-    ),
+    "conda": _conda_package,
     "pip": _requirement,
     "path": _like(r"/[^:]*", "a folder", "/opt/tool/bin"),
 }

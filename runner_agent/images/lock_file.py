@@ -24,31 +24,41 @@ _LOCKED = {
 _HINT = "restore it from version control, or delete it and run `gpu-runner image lock`"
 
 
-def stored_parts(path: Path, recipe: Recipe) -> dict[str, Packages] | None:
-    """The locked parts that still fit the recipe. None if the image has no lock."""
-    if (entry := _read(path).get(_key(recipe))) is None:
-        return None
+class StaleLock(InputError):
+    pass
+
+
+def stored_parts(path: Path, recipe: Recipe) -> dict[str, Packages]:
+    """The locked parts that fit the recipe: its own, or else those of its nearest locked parent."""
+    entries, image = _read(path), recipe.image
+    keys = [f"{name}/{image.architecture}" for name in (image.name, *image.parents)]
+    if (key := next((key for key in keys if key in entries), None)) is None:
+        return {}
     fitting = {}
     try:
         for name, part in recipe.parts.items():
-            stored = entry.get(name, {"wanted": [], "glibc": part.glibc, "locked": []})
-            if not all(re.fullmatch(_LOCKED[name], text, re.ASCII) for text in stored["locked"]):
+            stored = Packages(**entries[key].get(name, {"wanted": [], "glibc": part.glibc}))
+            if not all(re.fullmatch(_LOCKED[name], text, re.ASCII) for text in stored.locked):
                 raise ValueError
-            if (tuple(stored["wanted"]), stored["glibc"]) == (part.wanted, part.glibc):
-                fitting[name] = part._replace(locked=tuple(stored["locked"]))
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise InputError(f"the entry for {_key(recipe)} is damaged", _HINT, path) from None
+            if (tuple(stored.wanted), stored.glibc, stored.source) == (part.wanted, part.glibc, part.source):
+                fitting[name] = part._replace(locked=tuple(stored.locked))
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(f"the entry for {key} is damaged", _HINT, path) from None
+    for name, foundation in (("apt", "base"), ("pip", "tools")):
+        if foundation not in fitting and recipe.parts[name].wanted:
+            fitting.pop(name, None)
     return fitting
 
 
 def with_lock(recipe: Recipe, path: Path) -> Recipe:
-    if (parts := stored_parts(path, recipe)) is None:
-        return recipe
-    if stale := [name for name in recipe.parts if name not in parts]:
-        name = recipe.image.name
-        cause = f'image "{name}" has changed since it was locked, in: {", ".join(stale)}'
-        raise InputError(cause, f"run `gpu-runner image lock {name}`", path)
-    return recipe._replace(parts=parts)
+    parts, image = stored_parts(path, recipe), recipe.image
+    stale = [name for name in recipe.parts if name not in parts]
+    if stale and _key(recipe) in _read(path):
+        cause = f'image "{image.name}" has changed since it was locked, in: {", ".join(stale)}'
+        raise StaleLock(
+            cause, f"run `gpu-runner image lock {image.name}`, with the same --file and --arch", path
+        )
+    return recipe._replace(parts={**recipe.parts, **parts})
 
 
 def store(path: Path, recipe: Recipe) -> None:

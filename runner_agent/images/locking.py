@@ -19,16 +19,14 @@ from runner_agent.images.facts import packages
 from runner_agent.images.recipe import Recipe
 from runner_agent.process import Stop
 
+_PYTHON_PACKAGE = re.compile(r"[\w-]+/([a-zA-Z0-9][\w.-]*)-([0-9]+(?:\.[0-9]+)*)-[^-]*py[^-]*#")
+
 
 def lock_image(
     recipe: Recipe, path: Path, settings: Settings, say: Callable[[str], None], *, upgrade: bool
 ) -> Recipe:
     """Parts whose lists have not changed keep their versions, and so their layers."""
-    kept = (not upgrade and lock_file.stored_parts(path, recipe)) or {}
-    if "base" not in kept:
-        kept.pop("apt", None)
-    if "tools" not in kept:
-        kept.pop("pip", None)
+    kept = {} if upgrade else lock_file.stored_parts(path, recipe)
     for name, part in recipe.parts.items():
         if name in kept:
             part = kept[name]
@@ -45,24 +43,39 @@ def _conda(recipe: Recipe, name: str, settings: Settings, _: Callable[[str], Non
     return solve_packages(part.wanted, settings, network.conda_channel(settings), part.glibc, platform)
 
 
-def _pip(recipe: Recipe, name: str, settings: Settings, _: Callable[[str], None]) -> list[str]:
-    image = recipe.image
-    glibc = "_".join(map(str, version_numbers(recipe.parts["tools"].glibc)))
+def _pip(recipe: Recipe, name: str, settings: Settings, say: Callable[[str], None]) -> list[str]:
+    image, glibc = recipe.image, _wheel_glibc(recipe, say)
     options = ["--quiet", "--no-config", "--no-header", "--no-annotate", "--no-python-downloads"]
     options += [f"--python-version={image.python.removesuffix('t')}"]
-    options += [f"--python-platform={image.architecture}-manylinux_{glibc}"]
+    options += [f"--python-platform={image.architecture}-manylinux_2_{glibc}"]
     options += [f"--index={image.pip_index}"] if image.pip_index else []
     with temporary_folder("lock") as folder:
         (folder / "wanted.txt").write_text("\n".join(recipe.parts[name].wanted), encoding="utf-8")
-        pins = run_uv(
-            ["pip", "compile", *options, "wanted.txt"],
+        # uv prefers the versions in its output file, as the build prefers those that conda installed.
+        from_conda = (_PYTHON_PACKAGE.match(file) for file in recipe.parts["tools"].locked)
+        (folder / "pins.txt").write_text(
+            "".join(f"{found[1]}=={found[2]}\n" for found in from_conda if found)
+        )
+        run_uv(
+            ["pip", "compile", *options, "--output-file=pins.txt", "wanted.txt"],
             settings,
             env={**os.environ, **network.pip_indexes()},
             cwd=folder,
             what=f'resolve the pip packages of image "{image.name}"',
             hint="check their names and versions",
         )
-    return pins.decode().splitlines()
+        return (folder / "pins.txt").read_text(encoding="utf-8").splitlines()
+
+
+def _wheel_glibc(recipe: Recipe, say: Callable[[str], None]) -> int:
+    """The minor version of the newest manylinux that the base runs, among those that uv knows."""
+    glibc = recipe.parts["tools"].glibc
+    if recipe.image.base and recipe.image.architecture == os.uname().machine:
+        engine = Engine(engine_address())
+        base = engine.image(recipe.base, Stop(), say).name
+        status, output = run_script(engine, base, "getconf GNU_LIBC_VERSION", env={}, network="none")
+        glibc = glibc if status else output
+    return max(minor for minor in (17, 28, *range(31, 41)) if minor <= max(version_numbers(glibc)[1], 17))
 
 
 def _base(recipe: Recipe, _name: str, _settings: Settings, say: Callable[[str], None]) -> list[str]:

@@ -18,6 +18,7 @@ class Packages(NamedTuple):
     wanted: tuple[str, ...]
     glibc: str = ""
     locked: tuple[str, ...] = ()
+    source: str = ""  # a hash, as the lock holds no URL
 
 
 class Recipe(NamedTuple):
@@ -31,6 +32,11 @@ class Recipe(NamedTuple):
     @property
     def has_default_base(self) -> bool:
         return not (self.image.base or self.parts["base"].locked)
+
+    @property
+    def lock_state(self) -> str:
+        locked = [bool(part.locked) for name, part in self.parts.items() if part.wanted and name != "base"]
+        return "yes" if all(locked) else "partly" if any(locked) else "no"
 
     def dockerfile(self) -> str:
         return str(_template().render(self._variables(conda_channel_url("conda-forge"))))
@@ -78,13 +84,14 @@ def unlocked_recipe(image: Definition) -> Recipe:
     python = [f"python={image.python.removesuffix('t')}", *["python-freethreading"] * ("t" in image.python)]
     # A package that the definition names replaces the kit's choice of its version.
     tools = {re.split(r"[ =<>!~]", spec)[0]: spec for spec in (*python, *flavour["tools"], *image.conda)}
+    index = image.pip_index and hashlib.sha256(image.pip_index.encode()).hexdigest()[:12]
     parts = {
         "base": Packages((image.base or tables["base"],)),
         "toolchain": Packages(tuple(spec.replace("PLATFORM", platform) for spec in toolchain), image.glibc),
         "apt": Packages(tuple(dict.fromkeys(image.apt))),
         # Tools only have to run in the image. Of a user's base, no more is known than that it has the floor.
         "tools": Packages(tuple(tools.values()), image.glibc if image.base else tables["base_glibc"]),
-        "pip": Packages(tuple(dict.fromkeys(image.pip))),
+        "pip": Packages(tuple(dict.fromkeys(image.pip)), source=index if image.pip else ""),
     }
     return Recipe(image, parts)
 

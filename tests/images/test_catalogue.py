@@ -55,6 +55,12 @@ def test_an_extension_adds_to_its_parent_and_may_replace_a_tool(tmp_path):
 def test_a_project_may_change_a_catalogue_image_under_its_own_name(tmp_path):
     own = catalogue(tmp_path, "images: {cuda12.6: {extends: cuda12.6, pip: build}, a: {extends: cuda12.6}}")
     assert (own.definition("cuda12.6").cuda, own.definition("a-runtime").pip) == ("12.6", ("build",))
+    own = catalogue(
+        tmp_path, "images: {cpu-runtime: {extends: cpu-runtime, pip: 'a @ git+ssh://git@b.example/a'}}"
+    )
+    assert own.definition("cpu-runtime").flavour == "runtime"
+    with pytest.raises(InputError, match="would replace the catalogue's image"):
+        catalogue(tmp_path, "images: {cuda12.6: {pip: build}}")
 
 
 @pytest.mark.parametrize(
@@ -68,6 +74,8 @@ def test_a_project_may_change_a_catalogue_image_under_its_own_name(tmp_path):
         ("cuda: 11.8, base: b, cudnn: true", "cannot be added to the base's own CUDA"),
         ("extends: cpu-cudnn", "CUDA libraries need CUDA"),
         ("cuda: 14.0", "not a known CUDA version"),
+        ("cuda: 12.7", "there is no CUDA 12.7"),
+        ("conda: python=3.10", "Python cannot be set here"),
         ("cuda: 12", "not a known CUDA version"),
         ("glibc: 2.3", "known glibc versions: 2.17"),
         ("extends: cuda12.7", 'there is no image "cuda12.7"'),

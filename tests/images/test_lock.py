@@ -26,9 +26,37 @@ def test_a_lock_fixes_every_package_and_a_change_renews_only_its_part(kit):
     after = json.loads(path.read_text())["images"]["mine/x86_64"]
     assert (after["toolchain"], len(after["pip"]["locked"])) == (before["toolchain"], 2)
 
+    kit.write(
+        "images: {mine: {extends: cuda12.6, pip: [iniconfig, six], pip-index: 'https://a.invalid'}}",
+        FILE_NAME,
+    )
+    listed = json.loads(kit("image", "list", "mine", "mine-nccl", "cpu", "--json").stdout)["images"]
+    assert [image["locked"] for image in listed] == ["stale", "partly", "no"]
+
     kit.write(DEFINITION.replace("pip: [iniconfig]", "conda: no-such-package"), FILE_NAME)
     assert "no-such-package" in kit("image", "lock", "mine", status=1).stderr
     assert json.loads(path.read_text())["images"]["mine/x86_64"] == after
+
+
+def test_a_child_keeps_its_parents_cuda_and_pip_keeps_what_conda_installed(kit):
+    images = {
+        "a": {"extends": "cuda13.0-runtime", "conda": "six=1.16"},
+        "b": {"extends": "a", "pip": "six"},
+    }
+    kit.write(json.dumps({"images": images}), FILE_NAME)
+    kit("image", "lock", "a")
+    parent, child = (Catalogue(folder=kit.project).recipe(name).parts["toolchain"] for name in "ab")
+    assert (child, bool(child.locked)) == (parent, True)
+    assert kit("image", "lock", "b").stderr == "gpu-runner: b: resolving pip\n"
+    assert "six==1.16.0" in Catalogue(folder=kit.project).recipe("b").parts["pip"].locked
+
+
+@pytest.mark.docker
+def test_wheels_are_chosen_for_the_bases_own_glibc(kit, image):
+    keys = {"extends": "cpu-runtime", "base": image, "glibc": "2.17", "pip": "onnxruntime==1.20.1"}
+    kit.write(json.dumps({"images": {"a": keys}}), FILE_NAME)
+    kit("image", "lock", "a")
+    assert "onnxruntime==1.20.1" in Catalogue(folder=kit.project).recipe("a").parts["pip"].locked
 
 
 @pytest.mark.parametrize(
@@ -37,7 +65,10 @@ def test_a_lock_fixes_every_package_and_a_change_renews_only_its_part(kit):
         ("<<<<<<< HEAD", "lock:1: not valid JSON"),
         ("[]", "not a lock of images"),
         ('{"format": 2}', "its format is 2"),
-        ('{"format": 1, "images": {"cpu/x86_64": {"tools": {"locked": ["$(reboot)"]}}}}', "is damaged"),
+        (
+            '{"format": 1, "images": {"cpu/x86_64": {"tools": {"wanted": [], "locked": ["$(a)"]}}}}',
+            "is damaged",
+        ),
         ('{"format": 1, "images": {"cpu/x86_64": 3}}', "is damaged"),
     ],
 )
