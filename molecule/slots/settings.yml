@@ -11,6 +11,7 @@ gpu_runners:
     ci_runner_minimum_free_gib: 1
     ci_runner_recheck_seconds: 4
     ci_runner_work_dir: /srv/disk/ci
+    ci_runner_env: {PRIVATE: "true"}
     ci_runner_pools:
       - {labels: [hub], cache_group: shared}
       - {labels: [azure], cache_group: shared, service: azure, group: gpus, gpus_per_slot: 2, slots: 1, allow_metadata: true}

@@ -15,7 +15,7 @@ OPEN_ALL = (
     "for n in 0 1 2 3; do [ -e /dev/nvidia$n ] || mknod /dev/nvidia$n c 195 $n; cat /dev/nvidia$n || :; done"
 )
 WAIT = "until [ -e $CI_CACHE_DIR/go ]; do sleep 0.1; done; rm $CI_CACHE_DIR/go"
-GO = "touch /srv/disk/ci/caches/group-shared/go"
+GO = "touch /srv/disk/ci/caches/group-shared/files/go"
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +43,7 @@ def test_each_slot_is_registered_with_its_hardware(slots):
     runners = {label: r for r in slots.service()["runners"] for label in r["labels"]}
     assert {"linux.g5.4xlarge.nvidia.gpu", "cuda12.6", "sm86"} <= set(runners["lab"]["labels"])
     assert ("gpus-2" in runners["azure"]["labels"], runners["azure"]["name"].split("_")[1]) == (True, "0,1")
+    assert "PRIVATE" not in runners
     assert runners["plain"]["labels"] == ["self-hosted", "linux", "x64", "cpu", "plain"]
 
 
@@ -93,7 +94,29 @@ def test_a_job_leaves_nothing_but_its_groups_cache(slots):
     assert slots.run("ls $HOME . /tmp | grep -v :; docker ps -aq; docker volume ls -q", "hub").strip() == ""
     assert slots.shell("pgrep -fx 'sleep 600'; docker ps -aq; docker volume ls -q", check=False) == ""
     assert slots.run("cat $CI_CACHE_DIR/a; echo >>$CI_CACHE_DIR/a", "azure") == "kept\n"
-    assert slots.run("cat /srv/disk/ci/caches/group-shared/a || :", "plain").endswith("denied\n")
+    assert slots.run("cat /srv/disk/ci/caches/group-shared/files/a || :", "plain").endswith("denied\n")
+
+
+def test_any_user_of_a_container_has_the_cache_and_outlives_a_neighbours_clean_up(slots):
+    as_neighbour = f"{RUN} --user $(id -u gpurunner-3) -v /ci-cache:/c -e CI_CACHE_DIR=/c"
+    job = slots.queue(f"{as_neighbour} tiny sh -ec 'mkdir /c/made; {WAIT}'", "hub")
+    slots.until(lambda: slots.shell("ls /srv/disk/ci/caches/group-shared/files").count("made"))
+    slots.shell(f"gpu-runner drain --slot 3; gpu-runner resume --slot 3; {GO}")
+    assert slots.await_job(job)["status"] == 0
+
+
+def test_a_gitlab_job_that_is_cancelled_at_once_ends_its_runner(slots):
+    slots.run("cancelled", "lab")
+    slots.until(lambda: slots.status()[2]["jobs"].get("canceled"))
+
+
+def test_without_docker_no_slot_is_on_offer_and_a_job_is_told(slots):
+    job = slots.queue(f"{WAIT}; docker ps", "hub")
+    slots.await_job(job, "running")
+    slots.shell(f"systemctl stop docker.socket docker; {GO}")
+    assert "the Docker engine does not answer" in slots.await_job(job)["output"]
+    slots.await_states(*["waiting"] * 4)
+    slots.shell("systemctl start docker; gpu-runner resume")
 
 
 def test_the_kits_own_jobs_lease_from_the_slot(slots):
@@ -172,11 +195,11 @@ def test_a_refused_version_a_deleted_registration_and_ghosts_are_got_over(slots)
 
 def test_a_full_disk_evicts_what_is_old_and_unprotected_and_then_quarantines(slots):
     slots.shell("gpu-runner drain --slot 3; echo x | tar -c -T /dev/null | docker import - old")
-    slots.shell("docker tag tiny gpu-runner/tiny:latest; touch /srv/disk/ci/caches/slot-3/old")
+    slots.shell("docker tag tiny gpu-runner/tiny:latest; touch /srv/disk/ci/caches/slot-3/files/old")
     change = 'sed -i \'s/"minimum_free_gib": .*/"minimum_free_gib": {},/\' /etc/gpu-runner/pools.json'
     slots.shell(f"{change.format(10**6)}; systemctl restart gpu-runner-slot@3; gpu-runner resume --slot 3")
     assert "GiB are free" in slots.await_states(*IDLE[:3], "quarantined")[3]["reason"]
-    assert slots.shell("ls /srv/disk/ci/caches/slot-3; docker images -q old") == ""
+    assert slots.shell("ls /srv/disk/ci/caches/slot-3/files; docker images -q old") == ""
     slots.shell(f"docker inspect tiny; {change.format(1)}; systemctl restart gpu-runner-slot@3")
 
 

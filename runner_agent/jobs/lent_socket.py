@@ -47,7 +47,7 @@ def lent_socket(
         listener.bind(os.fspath(path))
         path.chmod(0o666)  # for any user of a container that mounts it; on the host, its folder guards it
         listener.listen(128)
-        server = start_thread(lambda: serve(listener, engine, grant))
+        server = start_thread(lambda: serve(listener, lambda: engine, grant))
         try:
             yield f"unix://{path}"
         finally:

@@ -27,7 +27,11 @@ def end_work(slot: Slot, engine: Engine) -> None:
     for spool in ("/var/spool/cron/crontabs", "/var/spool/cron"):
         Path(spool, slot.user).unlink(missing_ok=True)
     with suppress(KitError):  # it fails when there is none
-        process.run(["pkill", "-KILL", "--uid", slot.user], what="end the slot's processes")
+        # Not in containers, where the same uid may be another slot's.
+        process.run(
+            ["pkill", "-KILL", "--ns", "1", "--nslist", "pid", "--uid", slot.user],
+            what="end the slot's processes",
+        )
     if not process.wait_until(lambda: not slot.is_at_work(), _END_SECONDS):
         raise MachineError(
             "a process of the last job does not end", f"see systemctl status {slot.slice}; reboot"

@@ -72,8 +72,18 @@ def _evictable_images(engine: Engine, host: Host) -> list[dict[str, Any]]:
         and not any(fnmatchcase(tag, pattern) for tag in _tags(image) for pattern in host.keep_images)
     ]
     used = {image["Id"]: _last_use(engine, image) for image in images}
-    spared_from = min(starts, default=time.time())
-    return sorted((image for image in images if used[image["Id"]] < spared_from), key=lambda i: used[i["Id"]])
+    known = {image["Id"]: max(used[image["Id"]], _first_seen(image["Id"])) for image in images}
+    evictable = [image for image in images if not starts or known[image["Id"]] < min(starts)]
+    return sorted(evictable, key=lambda image: used[image["Id"]])
+
+
+def _first_seen(image_id: str) -> float:
+    """Docker does not keep when an image was pulled or loaded either."""
+    try:
+        return (_USES / f"{image_id}.seen").stat().st_mtime
+    except OSError:
+        note_image_use(f"{image_id}.seen")
+        return time.time()
 
 
 def _last_use(engine: Engine, image: dict[str, Any]) -> float:
@@ -92,12 +102,14 @@ def _remove_image(engine: Engine, image: dict[str, Any]) -> bool:
             engine.api.remove_image(name)
     except docker.errors.APIError:  # it has come into use, or another slot was quicker
         return False
-    (_USES / image["Id"]).unlink(missing_ok=True)
+    for stamp in _USES.glob(f"{image['Id']}*"):
+        stamp.unlink(missing_ok=True)
     return True
 
 
 def _evictable_caches(slot: Slot) -> list[Path]:
     sharers = [other for other in chosen_slots() if other.cache == slot.cache and other != slot]
-    folders = {slot.own_cache} | (set() if any(load_state(other).job for other in sharers) else {slot.cache})
-    entries = [entry for folder in folders for entry in folder.glob("*")]
+    entries = list(slot.own_cache.glob("gpu-runner"))
+    if not (slot.cache.is_symlink() or any(load_state(other).job for other in sharers)):
+        entries += slot.cache.glob("*")
     return sorted(entries, key=lambda entry: os.lstat(entry).st_mtime)

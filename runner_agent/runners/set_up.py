@@ -21,6 +21,8 @@ from runner_agent.runners.slot import SERVICE_USER, Slot
 
 _SUDOERS = Path("/etc/sudoers.d/gpu-runner-slot")
 _CACHE_GROUP = "gpurunner-c-"
+# A range that neither distributions nor images give out.
+_ID_RANGE = [f"--key=SYS_{kind}_{limit}" for kind in ("UID", "GID") for limit in ("MIN=60600", "MAX=61100")]
 
 
 def start_slots(host: Host, say: Callable[[str], None]) -> None:
@@ -75,33 +77,27 @@ def _prepare(slot: Slot) -> None:
     if slot.own_cache.stat().st_uid != account.pw_uid:
         _run("chown", "-R", "--no-dereference", f"{slot.user}:", slot.own_cache)
     slot.own_cache.chmod(0o700)
-    _open_to(slot.own_cache, f"user:{slot.user}")
+    # Likewise the cache, whatever the umask of those who write there.
+    if slot.cache.is_symlink():
+        slot.cache.unlink()
+    slot.cache.mkdir(parents=True, exist_ok=True)
+    _run(
+        "setfacl",
+        "--modify",
+        "other::rwx,default:user::rwx,default:group::rwx,default:other::rwx",
+        slot.cache,
+    )
     for group in groups:
-        slot.cache.mkdir(exist_ok=True)
-        slot.cache.chmod(0o770)
-        _open_to(slot.cache, f"group:{group}")
-
-
-def _open_to(folder: Path, whom: str) -> None:
-    """Also for what other slots and root in containers put there, whatever their umask."""
-    _run("setfacl", "--modify", f"{whom}:rwx,default:{whom}:rwx", folder)
+        shutil.chown(slot.cache.parent, "root", group)
+        slot.cache.parent.chmod(0o750)
 
 
 def _ensure_account(name: str, home: Path, shell: str, groups: Sequence[str]) -> pwd.struct_passwd:
     try:
         account = pwd.getpwnam(name)
     except KeyError:
-        _run(
-            "useradd",
-            "--system",
-            "--user-group",
-            "--no-create-home",
-            "--home-dir",
-            home,
-            "--shell",
-            shell,
-            name,
-        )
+        options = ["--system", "--user-group", "--no-create-home", f"--home-dir={home}", f"--shell={shell}"]
+        _run("useradd", *options, *_ID_RANGE, name)
         account = pwd.getpwnam(name)
     if account.pw_dir != str(home):
         _run("usermod", "--home", home, name)
@@ -119,7 +115,7 @@ def _remove(slots: Sequence[Slot], host: Host) -> None:
         systemd.stop(slot.slice)
         cleaning.discard(slot.folder, slot)
         cleaning.empty_trash(slot).join()
-        for cache in filter(Path.exists, (slot.own_cache, slot.cache)):
+        for cache in filter(Path.exists, (slot.own_cache, slot.cache.parent)):
             os.chown(cache, 0, 0)
             cache.chmod(0o700)
         _delete_account(slot.user)

@@ -96,9 +96,8 @@ class Slot:
 
     @property
     def cache(self) -> Path:
-        return (
-            Path(self.work_dir, "caches", f"group-{self.cache_name}") if self.cache_name else self.own_cache
-        )
+        group = Path(self.work_dir, "caches", f"group-{self.cache_name}")
+        return (group if self.cache_name else self.own_cache) / "files"
 
     def is_at_work(self) -> bool:
         return slot_is_at_work(self.owner_id)

@@ -42,11 +42,11 @@ def serve_socket(slot: Slot, host: Host, settings: Settings) -> None:
             *map(Path, pool.binds),
         ],
         read_only=[slot.program, Path(sys.prefix).parent, *filter(None, [settings.ca_bundle])],
-        aliases={Path("/tmp"): slot.temp, Path("/var/tmp"): slot.temp},
+        aliases={Path("/tmp"): slot.temp, Path("/var/tmp"): slot.temp, Path("/ci-cache"): slot.cache},
         devices=list(map(Path, pool.devices)),
         allowed=pool.docker_allow,
         slice=slot.slice,
         setting_names=_SETTING_NAMES,
         on_image_use=note_image_use,
     )
-    serve(socket.socket(fileno=_FIRST_PASSED_FD), Engine(DEFAULT_ADDRESS), grant)
+    serve(socket.socket(fileno=_FIRST_PASSED_FD), lambda: Engine(DEFAULT_ADDRESS), grant)

@@ -1,7 +1,6 @@
 """A slot's life: clear up, pass the gate, register, watch one job, and again."""
 
 import os
-import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -17,23 +16,21 @@ from runner_agent.process import wait_until
 from runner_agent.runners import cleaning, fence, programs, systemd
 from runner_agent.runners.eviction import make_room
 from runner_agent.runners.gate import check_gpus
-from runner_agent.runners.gpu_probe import Meter
 from runner_agent.runners.holding import Holding
 from runner_agent.runners.layout import chosen_slots
-from runner_agent.runners.metrics import write_metrics
 from runner_agent.runners.orders import Orders
 from runner_agent.runners.pacing import BackOff, Chore
 from runner_agent.runners.pools import Host
 from runner_agent.runners.registrations import Registrations
+from runner_agent.runners.report import Report
 from runner_agent.runners.runner import Runner, job_environment, start_runner
 from runner_agent.runners.services import service_for
+from runner_agent.runners.shift import Shift
 from runner_agent.runners.slot import Slot
-from runner_agent.runners.state import Phase, load_state, store_state_if_possible
+from runner_agent.runners.state import load_state
 
 _POLL_SECONDS = 0.25
-# How long a runner may take to come up or to exit, and a service to confirm a withdrawal.
-_PATIENCE_SECONDS = 300
-_SIGNAL_HANDLER_SECONDS = 0.5  # GitLab's runner says that it has started just before it handles signals
+_STEADY_SECONDS = 300  # a runner that waited so long before it failed starts no run of failures
 
 
 class Supervisor:
@@ -43,6 +40,7 @@ class Supervisor:
         self._slot, self._host, self._settings, self._say = slot, host, settings, say
         self._pool = host.pools[slot.pool]
         self._state = load_state(slot)
+        self._report = Report(slot, host, self._state, say)
         self._service = service_for(self._pool)
         self._registrations = Registrations(slot, host, self._service, self._state, say)
         self._holding = Holding(slot, settings, say)
@@ -50,17 +48,14 @@ class Supervisor:
         self._back_off = BackOff(5 * host.recheck_seconds)
         self._is_clean = False
         self._forgiving = False
-        self._withdrawal_began = 0.0
 
         def chore(work: Callable[[], object], rechecks: float) -> Chore:
-            return Chore(
-                work, rechecks * host.recheck_seconds, lambda error: say(f"warning: {error.message}")
-            )
+            return Chore(work, rechecks * host.recheck_seconds, self._report.warn)
 
         self._removal = chore(self._remove_retired, 1 / 4)
         self._update = chore(self._update_program, 60)
         self._idle_checks = [chore(self._check_health, 2), chore(self._check_registration, 10)]
-        self._chores = [self._removal, chore(self._record, 1)]
+        self._chores = [self._removal, chore(self._report.record, 1)]
         if slot == next(other for other in chosen_slots() if other.pool == slot.pool):
             self._chores.append(chore(self._remove_ghosts, 60))
 
@@ -76,7 +71,7 @@ class Supervisor:
                 self._turn()
             except Exception as error:
                 shown = explain(error)
-                self._enter("waiting", shown.message, shown.hint)
+                self._report.enter("waiting", shown.message, shown.hint)
                 self._rest(
                     max(self._back_off.after_failure(), self._service.api.throttled_until - time.time())
                 )
@@ -84,17 +79,16 @@ class Supervisor:
     def _turn(self) -> None:
         if self._state.registration:
             with closing(Runner(self._slot, self._service.markers, self._say)) as runner:
-                self._watch(runner)
-                self._conclude(runner)
+                self._see_through(runner)
         if not self._is_clean:
             self._clear_up()
         if self._orders.wants_drained():
             self._holding.release()
             self._state.idle_bytes = {}  # work by hand may change the level
-            self._enter("drained")
+            self._report.enter("drained")
             self._rest(self._host.recheck_seconds)
         elif obstacle := self._holding.take():
-            self._enter("waiting", obstacle, "it is offered when that has ended")
+            self._report.enter("waiting", obstacle, "it is offered when that has ended")
             self._rest(1)
         elif failures := self._gate():
             self._quarantine(failures)
@@ -104,17 +98,6 @@ class Supervisor:
     @cached_property
     def _engine(self) -> Engine:
         return Engine(DEFAULT_ADDRESS)
-
-    def _enter(self, phase: Phase, reason: str = "", remedy: str = "") -> None:
-        if self._state.enter(phase, reason, remedy):
-            self._say(
-                f"{self._slot} is {phase}" + f": {reason}" * bool(reason) + f" ({remedy})" * bool(remedy)
-            )
-            self._record()
-
-    def _record(self) -> None:
-        store_state_if_possible(self._slot, self._state)
-        write_metrics(self._slot, self._host, self._state)
 
     def _rest(self, seconds: float) -> None:
         """An order ends it early."""
@@ -133,13 +116,13 @@ class Supervisor:
         self._forgiving = self._state.phase == "quarantined"
         self._back_off.reset()
         if not self._state.registration:
-            self._enter("preparing")
+            self._report.enter("preparing")
         self._orders.resume.unlink()
         return True
 
     def _clear_up(self) -> None:
         if self._state.phase != "waiting":
-            self._enter("draining" if self._orders.wants_drained() else "preparing")
+            self._report.enter("draining" if self._orders.wants_drained() else "preparing")
         cleaning.end_work(self._slot, self._engine)
         (self._slot.runtime_dir / "output").unlink(missing_ok=True)
         cleaning.discard(self._slot.folder, self._slot)
@@ -160,7 +143,9 @@ class Supervisor:
 
     def _quarantine(self, failures: Sequence[Finding]) -> None:
         self._state.quarantines += self._state.phase != "quarantined"
-        self._enter("quarantined", "; ".join(finding.actual for finding in failures), failures[0].remedy)
+        self._report.enter(
+            "quarantined", "; ".join(finding.actual for finding in failures), failures[0].remedy
+        )
         self._rest(self._host.recheck_seconds / 2)
 
     def _offer(self) -> None:
@@ -178,83 +163,36 @@ class Supervisor:
         else:
             start_runner(self._slot, self._pool, launch)
 
-    def _watch(self, runner: Runner) -> None:
-        state, began = self._state, time.monotonic()
-        withdrawal = Chore(
-            lambda: self._withdraw(runner), 2, lambda error: self._say(f"warning: {error.message}")
-        )
-        meter, ended_at, self._withdrawal_began = None, None, 0.0
+    def _see_through(self, runner: Runner) -> None:
         for check in self._idle_checks:
             check.postpone()
-        try:
-            while runner.runs_after(_POLL_SECONDS if runner.ready_at else _POLL_SECONDS / 5):
-                now, draining = time.monotonic(), self._orders.wants_drained()
-                self._holding.take()
-                self._resumed()
-                if runner.job is not None:
-                    state.job = state.job or {"name": runner.job, "started": time.time()}
-                    meter = meter or (Meter(self._slot.gpus) if self._slot.gpus else None)
-                    self._enter("draining" if draining else "busy", runner.job)
-                    ended_at = ended_at or (now if runner.result else None)
-                    if ended_at and now > ended_at + _PATIENCE_SECONDS:
-                        return
-                elif runner.broken or (not runner.ready_at and now > began + _PATIENCE_SECONDS):
-                    return
-                elif draining or state.withdrawing:
-                    self._enter("draining" if draining else "preparing")
-                    if runner.ready_at and now > runner.ready_at + _SIGNAL_HANDLER_SECONDS:
-                        withdrawal.do_if_due()
-                elif runner.ready_at:
-                    self._enter("idle")
-                    for chore in (*self._idle_checks, self._update):
-                        chore.do_if_due()
-                for chore in self._chores if runner.ready_at else ():
-                    chore.do_if_due()
-        finally:
-            if meter and state.job:
-                state.job |= meter.read()
 
-    def _withdraw(self, runner: Runner) -> None:
-        assert self._state.registration
-        self._state.withdrawing = True
-        self._withdrawal_began = self._withdrawal_began or time.monotonic()
-        self._record()
-        # A job that is given to a runner shows in its output within seconds.
-        overdue = time.monotonic() > self._withdrawal_began + _PATIENCE_SECONDS
-        is_free = overdue or self._service.withdraw(self._state.registration["id"], runner.send)
-        if is_free and runner.runs_after(0) and runner.job is None:
-            runner.send(signal.SIGKILL)
+        def attend() -> None:
+            self._holding.take()
+            self._resumed()
+            idle_chores = [*self._idle_checks, self._update] if self._state.phase == "idle" else []
+            for chore in [*idle_chores, *self._chores] if runner.ready_at else ():
+                chore.do_if_due()
 
-    def _conclude(self, runner: Runner) -> None:
-        state, expected = self._state, self._state.withdrawing
-        if state.job or runner.job is not None:
-            job = state.job or {"name": runner.job, "started": time.time()}
-            result, seconds = runner.result or "lost", round(max(time.time() - job["started"], 0), 1)
-            state.last_job, state.job = job | {"result": result, "seconds": seconds}, None
-            state.jobs[result] = state.jobs.get(result, 0) + 1
-            state.job_seconds += seconds
-            self._say("job ended: " + ", ".join(f"{key}={value}" for key, value in state.last_job.items()))
-            expected = True
+        as_expected = Shift(self._slot, self._service, runner, self._report).watch(attend)
         self._registrations.retire()
         self._removal.hasten()
         self._is_clean = False
-        self._record()
-        if expected or not (runner.last_lines or runner.exit_status()):  # the latter, after a reboot
+        self._report.record()
+        if as_expected or (runner.ready_at and time.monotonic() > runner.ready_at + _STEADY_SECONDS):
             self._back_off.reset()
-            return
-        self._update.hasten()  # the service may have refused this version
-        if runner.ready_at and time.monotonic() > runner.ready_at + _PATIENCE_SECONDS:
-            self._back_off.reset()
-        said = " ".join(runner.last_lines)
-        cause = f"the runner ended without a job, with status {runner.exit_status()}: {said}"
-        raise KitError(cause, f"see journalctl -u {self._slot.supervisor_unit}")
+        if not as_expected:
+            self._update.hasten()  # the service may have refused this version
+            said = " ".join(runner.last_lines)
+            cause = f"the runner ended without a job, with status {runner.exit_status()}: {said}"
+            raise KitError(cause, f"see journalctl -u {self._slot.supervisor_unit}")
 
     def _remove_retired(self) -> None:
         if self._state.to_remove:
             try:
                 self._registrations.remove_retired()
             finally:
-                self._record()
+                self._report.record()
 
     def _remove_ghosts(self) -> None:
         self._registrations.remove_ghosts()
@@ -269,7 +207,11 @@ class Supervisor:
             self._state.withdrawing = bool(self._state.registration)
 
     def _check_health(self) -> None:
-        """A GPU that falls sick while it waits must not get a job."""
+        """A slot whose GPU falls sick while it waits, or whose engine goes away, must not get a job."""
+        try:
+            Engine(DEFAULT_ADDRESS).api.close()
+        except MachineError:
+            self._state.withdrawing = True
         verdict = check_gpus(self._slot, self._host, self._state, self._settings)
         self._state.withdrawing |= bool(verdict.failures)
 

@@ -60,9 +60,18 @@ def test_the_command_line_client_works_and_nothing_is_left(inside, name):
         echo fed | docker exec -i $NAME cat
         docker cp big $NAME:/v/big; docker cp $NAME:/v/big back; cmp big back
         docker run --rm --network $NAME -v $NAME:/v $IMAGE sh -c "ls /v/big && getent hosts $NAME" >/dev/null
-        docker logs $NAME; docker volume ls -q
+        docker logs $NAME; docker volume ls -qf "name=^$NAME$"; docker ps -f volume=$NAME --format {{.Names}}
     """)
-    assert output.replace("^@", "").split() == ["/dev/pts/0", "status", "7", name, "fed", "logged", name]
+    assert output.replace("^@", "").split() == [
+        "/dev/pts/0",
+        "status",
+        "7",
+        name,
+        "fed",
+        "logged",
+        name,
+        name,
+    ]
     assert name not in docker("ps", "-a") + docker("network", "ls") + docker("volume", "ls")
 
 

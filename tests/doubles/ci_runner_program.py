@@ -110,6 +110,9 @@ def gitlab():
             time.sleep(300)
         if job := answer.get("job"):
             say(f"Checking for jobs... received \x1b[0;m  job\x1b[0;m={job['id']} repo_url=x")
+            if job["script"] == "cancelled":  # the real one says nothing more, and goes on polling
+                call(b"done", secret=secret, id=job["id"], status=0, output="")
+                continue
             run = [
                 "docker",
                 "run",

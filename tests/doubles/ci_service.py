@@ -128,7 +128,8 @@ class Service:
             (runner := self.runner_of(secret)) and version >= self.oldest_version and time.time() < deadline
         ):
             if runner["kind"] == "azure":
-                runner["labels"] = [name for name in env if env[name] == "true"]
+                ignored = env.get("VSO_AGENT_IGNORE", "").split(",")
+                runner["labels"] = [name for name in env if env[name] == "true" and name not in ignored]
             runner["version"] = version
             for job in self.jobs if runner["enabled"] else ():
                 if job["state"] == "queued" and job["label"] in runner["labels"]:

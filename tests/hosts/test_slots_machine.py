@@ -23,7 +23,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3000)]
 
 BOTH = "cat /dev/nvidia0 /dev/nvidia1 || :"
 PRIVILEGED = f"docker run --network=none --privileged --gpus all tiny sh -c '{BOTH}'"
-CACHE = "/srv/disk/ci/caches/slot-0"
+CACHE = "/srv/disk/ci/caches/slot-0/files"
 
 
 def test_two_slots_are_fenced_drain_at_shutdown_and_come_back(tmp_path):

@@ -13,7 +13,7 @@ from tests.support.slots import POOLS, SETTINGS, TINY_IMAGE, Slots, in_container
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3000)]
 
 JOBS, SLOTS = 200, 8
-LOCKS = "/srv/disk/ci/caches/group-all"
+LOCKS = "/srv/disk/ci/caches/group-all/files"
 # It locks each GPU that it can open, and leaves a process behind that keeps the lock.
 JOB = f"""for n in 0 1 2 3 4 5 6 7; do
     case $(cat /dev/nvidia$n 2>&1) in *address) exec 8>>{LOCKS}/$n; flock -n 8 || echo shared; echo gpu; esac

@@ -68,7 +68,7 @@ class Mounts:
                 options.pop("DriverConfig", None), keys(text="Name", object="Options"), "a driver"
             ):
                 checked = self.driver_options(driver.get("Name", ""), driver.get("Options", {}))
-                options["DriverConfig"] = {"Name": "local", "Options": checked}
+                options["DriverConfig"] = {"Name": driver.get("Name") or "local", "Options": checked}
             mount["Source"] = source and self._objects.volume(source)
         elif kind not in ("tmpfs", "image"):
             raise Refusal(f"a mount of type {kind} is refused, and no setting allows it")

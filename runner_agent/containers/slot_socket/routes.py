@@ -48,6 +48,7 @@ class Routes:
     """A handler changes the request for the engine, or returns its own answer. The first match holds."""
 
     def __init__(self, engine: Engine, grant: Grant) -> None:
+        self.engine_path = engine.socket_path
         self._engine = engine
         self._grant = grant
         self._objects = Objects(engine, grant)
@@ -80,6 +81,13 @@ class Routes:
         filters = of_kind(parse_json(request.parameter("filters") or "{}", "filters"), dict, "filters")
         listed = {name: list(values) for name, values in filters.items() if isinstance(values, list | dict)}
         listed["label"] = [*listed.get("label", ()), self._grant.label]
+        prefix = self._grant.volume_prefix
+        if request.path == "/volumes" and "name" in listed:
+            listed["name"] = [
+                re.sub(r"^\^", lambda _: f"^{prefix}", str(pattern)) for pattern in listed["name"]
+            ]
+        if "volume" in listed:
+            listed["volume"] += [f"{prefix}{name}" for name in listed["volume"]]
         request.query["filters"] = [json.dumps(listed)]
 
     @_route("GET /containers/json", "GET /volumes", "POST /volumes/prune")

@@ -1,9 +1,10 @@
 """Accepting the socket's connections, each in a thread."""
 
+import functools
 import logging
 import socket
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from http.client import HTTPException
 
 import docker.errors
@@ -13,15 +14,15 @@ from runner_agent.containers.engine import Engine
 from runner_agent.containers.slot_socket.grant import Grant, Refusal
 from runner_agent.containers.slot_socket.routes import Routes
 from runner_agent.containers.slot_socket.wire import Exchange, Reply
-from runner_agent.errors import explain
+from runner_agent.errors import MachineError, explain
 from runner_agent.process import start_thread
 
 _log = logging.getLogger(__name__)
 
 
-def serve(listener: socket.socket, engine: Engine, grant: Grant) -> None:
-    """Until the listener is shut down."""
-    routes = Routes(engine, grant)
+def serve(listener: socket.socket, connect: Callable[[], Engine], grant: Grant) -> None:
+    """Until the listener is shut down. It answers also while the engine is away."""
+    routes = functools.cache(lambda: Routes(connect(), grant))
     while True:
         try:
             client, _ = listener.accept()
@@ -29,23 +30,23 @@ def serve(listener: socket.socket, engine: Engine, grant: Grant) -> None:
             continue
         except OSError:
             return
-        start_thread(partial(_attend, client, engine.socket_path, routes))
+        start_thread(functools.partial(_attend, client, routes))
 
 
-def _attend(client: socket.socket, engine_path: str, routes: Routes) -> None:
-    exchange = Exchange(client, engine_path)
+def _attend(client: socket.socket, routes: Callable[[], Routes]) -> None:
+    exchange = Exchange(client)
     with client, suppress(OSError, h11.ProtocolError):  # the client has gone
         if reply := _reply_or_forward(exchange, routes):
             exchange.answer(reply)
 
 
-def _reply_or_forward(exchange: Exchange, routes: Routes) -> Reply | None:
+def _reply_or_forward(exchange: Exchange, routes: Callable[[], Routes]) -> Reply | None:
     try:
         if (request := exchange.read()) is None:
             return None
-        if reply := routes.decide(request):
+        if reply := routes().decide(request):
             return reply
-        exchange.forward(request)
+        exchange.forward(request, routes().engine_path)
     except Refusal as refusal:
         # Clients match the engine's own words for what does not exist.
         prefix = "" if refusal.status == 404 else "gpu-runner: "
@@ -56,7 +57,7 @@ def _reply_or_forward(exchange: Exchange, routes: Routes) -> Reply | None:
         return Reply({"message": f"gpu-runner: the request is not valid: {error}"}, 400)
     except (BrokenPipeError, ConnectionResetError):
         raise
-    except (OSError, HTTPException):
+    except (OSError, HTTPException, MachineError):
         return Reply({"message": "gpu-runner: the Docker engine does not answer"}, 502)
     except Exception as error:
         _log.debug("a request failed", exc_info=error)

@@ -77,9 +77,8 @@ def parse_json(text: str | bytes, what: str) -> Any:
 
 
 class Exchange:
-    def __init__(self, client: socket.socket, engine_path: str) -> None:
+    def __init__(self, client: socket.socket) -> None:
         self._client = client
-        self._engine_path = engine_path
         self._parser = h11.Connection(h11.SERVER, max_incomplete_event_size=_MOST_HEAD_BYTES)
 
     def read(self) -> Request | None:
@@ -105,10 +104,10 @@ class Exchange:
                 pass
         self._send_json(reply.status, json.dumps(reply.content).encode())
 
-    def forward(self, request: Request) -> None:
+    def forward(self, request: Request, engine_path: str) -> None:
         with socket.socket(socket.AF_UNIX) as engine:
             try:
-                engine.connect(self._engine_path)
+                engine.connect(engine_path)
             except OSError as error:
                 raise Refusal(f"the Docker engine cannot be reached: {error.strerror}", 502) from None
             engine.sendall(_encoded(request))

@@ -43,6 +43,7 @@ class Azure(Service):
         listener = f"{slot.program}/bin/Agent.Listener"
         # Each variable is a capability. `env` can set those whose names the shell cannot.
         with_capabilities = ["env", "--", *(f"{label}=true" for label in labels), "agent.disableupdate=true"]
+        env = {**env, "VSO_AGENT_IGNORE": ",".join(self.pool.env)}
         inputs = {"URL": self.pool.url, "AUTH": "pat", "TOKEN": self.credential, "POOL": self._pool_name}
         inputs |= {"AGENT": name, "WORK": slot.work.name}
         self._configure(

@@ -62,6 +62,10 @@ class Service(ABC):
     def name_ending(self, slot: Slot) -> str:
         return ""
 
+    def take_no_second_job(self, send: Callable[[signal.Signals], None]) -> None:
+        """Called once a runner has its job. Most need no telling."""
+        return
+
     @abstractmethod
     def release(self) -> Release:
         """The runner program that the service offers now."""

@@ -73,6 +73,7 @@ class GitLab(Service):
         argv += [f"--docker-image={self.pool.gitlab_image}", f"--docker-shm-size={slot.memory_bytes // 2}"]
         argv += ["--docker-gpus=all"] if slot.gpus else []
         argv += [f"--docker-volumes={path}:{path}" for path in (slot.cache, *self.pool.binds)]
+        argv += [f"--docker-volumes={slot.cache}/gitlab:/cache"]  # for the keyword `cache`
         argv += [f"--docker-devices={path}" for path in self.pool.devices]
         argv += ["--docker-privileged"] if "privileged" in self.pool.docker_allow else []
         argv += [f"--env={key}={value}" for key, value in env.items() if _is_for_containers(key, self.pool)]
@@ -98,6 +99,9 @@ class GitLab(Service):
         send(signal.SIGQUIT)  # it ends by itself, after the job if it has one
         return False
 
+    def take_no_second_job(self, send: Callable[[signal.Signals], None]) -> None:
+        send(signal.SIGQUIT)  # --max-builds does not count a job that was cancelled at its start
+
     @property
     def _has_runner_token(self) -> bool:
         return "glrt-" in self.credential
@@ -117,6 +121,10 @@ class GitLab(Service):
 
 def _is_for_containers(name: str, pool: Pool) -> bool:
     """They have their image's PATH and home, and none of the host's files but the cache."""
-    return name in (*pool.env, "CI_CACHE_DIR", "CCACHE_DIR", "UV_CACHE_DIR") or name.lower().endswith(
-        "_proxy"
-    )
+    return name in (
+        *pool.env,
+        "GPU_RUNNER_SLOT",
+        "CI_CACHE_DIR",
+        "CCACHE_DIR",
+        "UV_CACHE_DIR",
+    ) or name.lower().endswith("_proxy")
