@@ -1,7 +1,7 @@
 """The size and build time of images, and what a build costs that changes little or nothing.
 
 Usage: .venv/bin/python -m benchmarks.images [NAME...]
-Each is built without Docker's cache. By default: the whole catalogue.
+By default, the whole catalogue. The first is built without Docker's cache; the others share its tools.
 """
 
 import json
@@ -43,7 +43,7 @@ def add_a_pip_package(kit: Kit, name: str, tag: str, first_seconds: float) -> No
 
 def measure(kit: Kit, names: list[str]) -> None:
     for name in names:
-        first, built = build(kit, name, "--rebuild")
+        first, built = build(kit, name, *["--rebuild"] * (name == names[0]))
         again, _ = build(kit, name)
         print(f"{name}: {built['bytes'] / 1e9:.2f} GB in {first:.0f} s")
         print(f"  unchanged: {again:.2f} s, 1/{first / again:.0f} of the first (target: 1/50)", flush=True)

@@ -1,3 +1,7 @@
+import pytest
+
+pytestmark = pytest.mark.timeout(1800)  # two drivers are compiled
+
 MODULE = "/lib/modules/*/updates/dkms/nvidia-current.ko"
 
 
