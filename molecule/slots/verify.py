@@ -7,6 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.doubles.gpus import uuid
+from tests.support.images import docker
 from tests.support.slots import OPENS, REFUSED, TINY_IMAGE, Slots, in_container, outcomes
 
 IDLE = ("idle",) * 4
@@ -201,6 +202,17 @@ def test_a_full_disk_evicts_what_is_old_and_unprotected_and_then_quarantines(slo
     assert "GiB are free" in slots.await_states(*IDLE[:3], "quarantined")[3]["reason"]
     assert slots.shell("ls /srv/disk/ci/caches/slot-3/files; docker images -q old") == ""
     slots.shell(f"docker inspect tiny; {change.format(1)}; systemctl restart gpu-runner-slot@3")
+
+
+def test_a_shutdown_waits_for_a_job_and_the_slots_come_back(slots, container):
+    stopping = "until systemctl is-system-running | grep -q stopping; do sleep 0.2; done"
+    slots.await_job(slots.queue(f"{stopping}; {RUN} -v /ci-cache:/c tiny touch /c/ended", "hub"), "running")
+    slots.shell("systemctl poweroff", check=False)
+    slots.until(lambda: docker("inspect", "--format={{.State.Running}}", container) == "false")
+    docker("start", container)
+    slots.await_states(*IDLE)
+    slots.shell("test -e /srv/disk/ci/caches/group-shared/files/ended")
+    assert "may still list" not in slots.shell("journalctl --unit=gpu-runner-slots")
 
 
 def test_status_of_an_inventory(fleet):

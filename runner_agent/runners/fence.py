@@ -30,6 +30,8 @@ def slice_text(slot: Slot, host: Host, devices: Devices) -> str:
     pool = host.pools[slot.pool]
     lines = [
         "# Written by gpu-runner before each job.",
+        "[Unit]",
+        "DefaultDependencies=no",  # so that a job can start containers while a shutdown waits for it
         "[Slice]",
         f"AllowedCPUs={','.join(map(str, slot.cpus))}",
         f"MemoryMax={slot.memory_bytes}",

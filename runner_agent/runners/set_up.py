@@ -112,7 +112,7 @@ def _remove(slots: Sequence[Slot], host: Host) -> None:
         systemd.stop(slot.supervisor_unit, f"{slot.socket_unit}.socket")
         with suppress(KitError):  # a drained slot has nothing left, and Docker may be gone
             cleaning.end_work(slot, Engine(DEFAULT_ADDRESS))
-        systemd.stop(slot.slice)
+        systemd.stop(f"{slot.socket_unit}.service", slot.runner_unit, slot.slice)
         cleaning.discard(slot.folder, slot)
         cleaning.empty_trash(slot).join()
         for cache in filter(Path.exists, (slot.own_cache, slot.cache.parent)):

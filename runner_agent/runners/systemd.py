@@ -18,7 +18,8 @@ def systemctl(*arguments: str) -> str:
 def stop(*units: str) -> None:
     """Those that systemd has never loaded are stopped already. Callers check what matters to them."""
     with suppress(KitError):
-        systemctl("stop", *units)
+        # During a shutdown their turn would come only after the drain, which waits for this.
+        systemctl("stop", "--job-mode=ignore-dependencies", *units)
 
 
 def show(unit: str, *names: str) -> dict[str, str]:

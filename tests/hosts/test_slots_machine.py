@@ -63,7 +63,8 @@ def test_two_slots_are_fenced_drain_at_shutdown_and_come_back(tmp_path):
         machine("echo 'NVRM: Xid (PCI:0000:11:00): 79, fallen off the bus' >/dev/kmsg")
         slots.await_states("idle", "quarantined")
         slots.await_job(
-            slots.queue("sleep 60; docker version; touch $CI_CACHE_DIR/ended", "first"), "running"
+            slots.queue("sleep 30; docker run --network=none -v /ci-cache:/c tiny touch /c/ended", "first"),
+            "running",
         )
         machine(f"sed -i 's/minor=0/minor=2/; s/minor=1/minor=0/; s/minor=2/minor=1/' {GPUS_FILE}")
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.support.images import debian_image, docker
-from tests.support.kit import wait_for
+from tests.support.kit import free_port, wait_for
 
 # The host shares this machine's kernel, so nothing that would set it up may start.
 MASKED = "systemd-sysctl systemd-binfmt systemd-modules-load systemd-udevd getty.target console-getty"
@@ -55,7 +55,9 @@ def create(folder, image, names=("host",), on_disk=ON_DISK):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
     hosts, volumes = {}, [f"--volume=/{name}" for name in on_disk]
     for name in names:
-        container = boot(image, "--publish=127.0.0.1::22", *volumes, f"--label={_label(folder)}")
+        container = boot(
+            image, f"--publish=127.0.0.1:{free_port()}:22", *volumes, f"--label={_label(folder)}"
+        )
         script = """
             id admin || useradd --create-home --shell /bin/bash --password '*' admin
             echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin

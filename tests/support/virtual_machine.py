@@ -63,7 +63,7 @@ class VirtualMachine:
                 wait_for(lambda: qemu.poll() or self("systemctl is-system-running --wait", check=False), 400)
                 yield
                 self("systemctl poweroff", check=False)
-                qemu.wait(400)
+                qemu.wait(600)
             finally:
                 qemu.kill()
 

@@ -4,6 +4,7 @@ __ci_runner_specs: "{{ (lookup('ansible.builtin.file', role_path ~ '/meta/argume
 __ci_runner_names: "{{ __ci_runner_specs | list }}"
 __ci_runner_agent: "{{ __common_prefix }}/current/gpu-runner"
 __ci_runner_units:
+  - gpurunner.slice
   - gpu-runner-slots.service
   - gpu-runner-slot@.service
   - gpu-runner-docker@.socket
