@@ -60,7 +60,7 @@ class VirtualMachine:
             ]
         with subprocess.Popen(command, cwd=self.folder, stdin=subprocess.DEVNULL) as qemu:
             try:
-                wait_for(lambda: qemu.poll() or self("systemctl is-system-running --wait", check=False), 400)
+                wait_for(lambda: qemu.poll() or self("systemctl is-system-running --wait", check=False), 900)
                 yield
                 self("systemctl poweroff", check=False)
                 qemu.wait(600)
