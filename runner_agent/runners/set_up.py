@@ -81,12 +81,8 @@ def _prepare(slot: Slot) -> None:
     if slot.cache.is_symlink():
         slot.cache.unlink()
     slot.cache.mkdir(parents=True, exist_ok=True)
-    _run(
-        "setfacl",
-        "--modify",
-        "other::rwx,default:user::rwx,default:group::rwx,default:other::rwx",
-        slot.cache,
-    )
+    slot.cache.chmod(0o777)
+    _run("setfacl", "--default", "--modify", "user::rwx,group::rwx,other::rwx", slot.cache)
     for group in groups:
         shutil.chown(slot.cache.parent, "root", group)
         slot.cache.parent.chmod(0o750)
