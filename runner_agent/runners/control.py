@@ -36,7 +36,7 @@ def _status(slot: Slot, host: Host) -> dict[str, Any]:
             "stopped", "its supervisor is not running", f"see systemctl status {slot.supervisor_unit}"
         )
     elif Orders(slot).pause.exists() and state.phase == "drained":
-        state.reason, state.remedy = "for provisioning", "finish that, or run gpu-runner resume"
+        state.reason, state.remedy = "for provisioning or a shutdown", "finish that, or run gpu-runner resume"
     return {
         "slot": slot.number,
         "service": pool.service_name,
