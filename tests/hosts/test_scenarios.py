@@ -17,8 +17,8 @@ pytestmark = [pytest.mark.hosts, pytest.mark.timeout(3600)]
     ("scenario", "suite"),
     [
         ("default", "bookworm"),
-        ("default", "trixie"),
         ("slots", "bookworm"),
+        pytest.param("default", "trixie", marks=pytest.mark.slow),
         pytest.param("vendor-repositories", "bookworm", marks=pytest.mark.slow),
         pytest.param("debian-driver", "bookworm", marks=pytest.mark.slow),
     ],
