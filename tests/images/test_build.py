@@ -70,6 +70,7 @@ def test_a_cuda_image_is_built_verified_and_makes_a_manylinux2014_wheel(kit, nam
     assert_really_manylinux2014(*(kit.out / "artifacts/release").iterdir())
 
 
+@pytest.mark.slow
 def test_caching_secrets_and_the_registry(kit, name):
     keys = {"extends": "cuda13.0-runtime", "apt": "zip", "pip": ["six"], "env": {"ODD": ODD_TEXT}}
     define(kit, name, **keys)

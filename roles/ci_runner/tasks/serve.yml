@@ -45,4 +45,4 @@
 - name: Say what sudo costs
   when: __ci_runner_plan.settings.pools | selectattr('sudo') | list | length > 0
   ansible.builtin.debug:
-    msg: "warning: ci_runner_sudo is on: jobs are root, which voids the fence and exposes the pool's credential"
+    msg: "warning: jobs have sudo, which voids the fence and exposes the pool's credential"
