@@ -45,8 +45,8 @@ def verify_image(
 
         def check(name: str, expected: str, *arguments: str) -> Finding:
             say(f"checking that {expected}")
-            script = shlex.join(["sh", "/work/checks.sh", name, *arguments])
-            status, output = run_script(engine, tag, script, user=_ANY_USER, folders={"/work": work})
+            script = shlex.join(["sh", "/probe/checks.sh", name, *arguments])
+            status, output = run_script(engine, tag, script, user=_ANY_USER, folders={"/probe": work})
             actual = " ".join(output.split())[-600:] or f"the check exited with status {status}"
             return _finding(name, expected, actual if status else "", "see its base and its packages")
 
