@@ -15,13 +15,10 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runner_agent.config.settings import load_settings
-from runner_agent.environments.cache import build_once
-from runner_agent.environments.conda import install_packages
-from runner_agent.process import Stop
 from tests.doubles.gpus import StandInGpus, build_library
 from tests.support.images import debian_image, make_device_nodes
-from tests.support.kit import CACHE, GPU_RUNNER, Kit
+from tests.support.kit import GPU_RUNNER, Kit
+from tests.support.programs import conda_program
 
 Command = Sequence[str | Path]
 BARE = [sys.executable, "-c", "import pynvml, subprocess; pynvml.nvmlInit(); subprocess.run(['true'])"]
@@ -64,9 +61,7 @@ def startup(kit: Kit) -> None:
 
 
 def container(kit: Kit) -> None:
-    image, act = debian_image(), CACHE / "act"
-    settings = load_settings(kit.env)
-    build_once(act, lambda: install_packages(act, ["act"], settings, Stop(), glibc=["2.28"]), Stop())
+    image, act = debian_image(), conda_program("act")
     make_device_nodes(kit.root / "dev", image, range(8))
     kit.write(f"jobs: {{a: {{image: '{image}', gpus: 1, script: 'true'}}}}")
     kit.write("on: push\njobs: {a: {runs-on: here, steps: [{run: 'true'}]}}", "workflow.yml")
@@ -76,7 +71,7 @@ def container(kit: Kit) -> None:
         "docker run --rm": ["docker", "run", "--rm", image, "bash", "-c", "true"],
         "start-up": EXEC,
         "container job": [GPU_RUNNER, "run"],
-        "act": [act / "bin/act", "-W", "workflow.yml", "-P", f"here={image}", *offline],
+        "act": [act, "-W", "workflow.yml", "-P", f"here={image}", *offline],
     }
     kit.env["ACT_DISABLE_VERSION_CHECK"] = "1"
     times = medians(kit, commands, 15)

@@ -25,8 +25,10 @@ def require_root() -> None:
 
 
 def slot_statuses() -> list[dict[str, Any]]:
-    layout = load_layout()
-    return [_status(slot, load_host()) for slot in layout.slots] if layout else []
+    if (layout := load_layout()) is None:
+        return []
+    host = load_host()
+    return [_status(slot, host) for slot in layout.slots]
 
 
 def _status(slot: Slot, host: Host) -> dict[str, Any]:

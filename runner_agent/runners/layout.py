@@ -10,7 +10,7 @@ from pathlib import Path
 from runner_agent.errors import InputError, MachineError
 from runner_agent.runners import stored
 from runner_agent.runners.gpu_probe import Card, Survey
-from runner_agent.runners.pools import Host, Pool
+from runner_agent.runners.pools import Host, Pool, no_slots
 from runner_agent.runners.slot import Slot
 
 _FILE = stored.STATE / "layout.json"
@@ -41,7 +41,7 @@ def store_layout(layout: Layout | None) -> None:
 def chosen_slots(numbers: Sequence[int] = ()) -> list[Slot]:
     """All of them, if no number is given."""
     if (layout := load_layout()) is None:
-        raise MachineError("this host has no slots", "set ci_runner_url in the inventory, and provision it")
+        raise no_slots()
     if missing := [number for number in numbers if number >= len(layout.slots)]:
         raise InputError(f"there is no slot {missing[0]}", f"they are 0 to {len(layout.slots) - 1}")
     return [slot for slot in layout.slots if slot.number in numbers or not numbers]

@@ -84,9 +84,13 @@ class Host:
     recheck_seconds: int
 
 
+def no_slots() -> MachineError:
+    return MachineError("this host has no slots", "set ci_runner_url in the inventory, and provision it")
+
+
 def load_host() -> Host:
     if (content := stored.load(stored.POOLS_FILE)) is None:
-        raise MachineError("this host has no slots", "set ci_runner_url in the inventory, and provision it")
+        raise no_slots()
     pools = [Pool(**_fields_of(Pool, entry)) for entry in content["pools"]]
     return Host(**_fields_of(Host, content | {"pools": pools}))
 
