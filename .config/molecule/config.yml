@@ -10,8 +10,8 @@ ansible:
         - --inventory=${MOLECULE_EPHEMERAL_DIRECTORY}/hosts.json
         - --inventory=${MOLECULE_SCENARIO_DIRECTORY}/settings.yml
   playbooks:
-    create: ../shared/create.yml
-    destroy: ../shared/destroy.yml
-    verify: ../shared/verify.yml
+    create: ../common/create.yml
+    destroy: ../common/destroy.yml
+    verify: ../common/verify.yml
 scenario:
   test_sequence: [create, prepare, check, converge, idempotence, verify, destroy]
