@@ -81,7 +81,8 @@ class JobProcesses:
     def send(self, number: signal.Signals) -> list[Process]:
         """Signal all that the job's user could, and return those."""
         signalled = []
-        for process in self.find():
+        # Parents first: a shell whose child has died may end before its own signal comes, and skip its trap.
+        for process in sorted(self.find(), key=lambda found: (found.start_ticks, found.pid)):
             with suppress(OSError):
                 if self._uid == 0 or self._uid in _user_ids(process.pid):
                     os.kill(process.pid, number)
