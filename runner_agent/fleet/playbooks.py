@@ -18,6 +18,12 @@ from runner_agent.fleet.outcomes import Outcome, Outcomes
 from runner_agent.process import call_with_signals
 
 _MOST_FORKS = 50
+# Its terminal hangs up when this process is killed, and ansible-runner starts it with that signal ignored.
+# Of the two, Ansible passes only SIGTERM on to its workers.
+_ANSIBLE = (
+    "import runpy, signal; signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM)); "
+    "runpy.run_module('ansible', run_name='__main__')"
+)
 
 
 class Target(NamedTuple):
@@ -86,7 +92,7 @@ def run_playbook(
                 (folder / "batch").write_text("\n".join(batch))
                 limit = _option("limit", f"@{folder / 'batch'}")
             outcomes = Outcomes(batch, show)
-            argv = ["-m", "ansible", "playbook", f"gpu_runner.kit.{name}", *options, *limit]
+            argv = ["-c", _ANSIBLE, "playbook", f"gpu_runner.kit.{name}", *options, *limit]
             call_with_signals(
                 partial(_run, argv, env, folder, outcomes, lambda: bool(signals)), signals.append
             )
