@@ -8,6 +8,10 @@
   roles:
     - gpu_runner.kit.common
   tasks:
+    - name: Remove the audit's timer
+      when: __common_host.has_audit_timer
+      ansible.builtin.import_role: {name: gpu_runner.kit.runner_agent, tasks_from: remove_timer}
+
     - name: Remove the slots
       when: __common_host.has_pools
       ansible.builtin.import_role: {name: gpu_runner.kit.ci_runner, tasks_from: remove}
@@ -55,6 +59,7 @@
           - /etc/profile.d/gpu-runner-conda.sh
           - /usr/local/sbin/gpu-runner-scratch
           - /var/lib/gpu-runner/applied
+          - /var/lib/gpu-runner/audit/baseline.json
 
     - name: Have systemd forget the services
       when: __decommission_units.matched > 0

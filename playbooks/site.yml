@@ -26,6 +26,8 @@
       ansible.builtin.import_role: {name: gpu_runner.kit.runner_agent, tasks_from: self_test}
     - name: Offer the host for jobs
       ansible.builtin.import_role: {name: gpu_runner.kit.ci_runner}
+    - name: Set the audit's timer, and store the baseline
+      ansible.builtin.import_role: {name: gpu_runner.kit.runner_agent, tasks_from: audit}
     - name: Make the disk fit to be an image
       when: __common_baking
       ansible.builtin.include_tasks: tasks/bake.yml

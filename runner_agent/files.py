@@ -31,6 +31,18 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             scratch.unlink()
 
 
+def write_report(path: Path, text: str) -> None:
+    """To a path that a user names, which may be a link, or a device such as /dev/stdout."""
+    data, target = text.encode(errors="replace"), Path(os.path.realpath(path))
+    if path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/"))):
+        with open(path, "ab") as stream:
+            stream.write(data)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(target) as file:
+        file.write(data)
+
+
 def write_script(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(os.fsencode(text))

@@ -3,6 +3,7 @@
 import logging
 import os
 import queue
+import selectors
 import shlex
 import signal
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from runner_agent.errors import KitError, MachineError, Stopped
+from runner_agent.files import write_all
 
 T = TypeVar("T")
 Argv = Sequence[str | Path]
@@ -149,6 +151,53 @@ def call_or_abandon(work: Callable[[], T], *, seconds: float | None = None, stop
         else:
             return answer()
     raise TimeoutError
+
+
+def call_in_children(works: Mapping[str, Callable[[], bytes]], seconds: float) -> dict[str, bytes]:
+    """Make the calls side by side, each in a fork. Those that are not done in time have no entry.
+
+    A thread that is stuck in a driver would keep its process from ending. Call it before any thread starts.
+    """
+    children = {name: _fork(work) for name, work in works.items()}
+    answers: dict[str, bytes] = {}
+    pieces: dict[str, list[bytes]] = {name: [] for name in works}
+    deadline = time.monotonic() + seconds
+    try:
+        with selectors.DefaultSelector() as selector:
+            for name, (_, reader) in children.items():
+                selector.register(reader, selectors.EVENT_READ, name)
+            while selector.get_map() and (left := deadline - time.monotonic()) > 0:
+                for key, _ in selector.select(left):
+                    pieces[key.data].append(os.read(key.fd, 1 << 16))
+                    if not pieces[key.data][-1]:
+                        selector.unregister(key.fd)
+                        answers[key.data] = b"".join(pieces[key.data])
+    finally:
+        for name, (pid, reader) in children.items():
+            os.close(reader)
+            if name in answers:
+                os.waitpid(pid, 0)
+            else:
+                os.killpg(pid, signal.SIGKILL)
+    return answers
+
+
+def _fork(work: Callable[[], bytes]) -> tuple[int, int]:
+    """The child's id, which is also its process group's, and the pipe with its answer."""
+    reader, writer = os.pipe()
+    if pid := os.fork():
+        os.close(writer)
+        os.setpgid(pid, pid)
+        return pid, reader
+    try:
+        os.setpgid(0, 0)
+        # Whoever reads the parent's output must not have to wait for a stuck child.
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for fd in range(3):
+            os.dup2(nothing, fd)
+        write_all(writer, work())
+    finally:
+        os._exit(0)
 
 
 def call_with_signals(work: Callable[[], T], on_signal: Callable[[signal.Signals], None]) -> T:

@@ -10,7 +10,7 @@ from types import FrameType
 import click
 
 from runner_agent import __version__
-from runner_agent.cli import fleet, gpus, image, jobs, slots, wheel
+from runner_agent.cli import audit, fleet, gpus, image, jobs, slots, wheel
 from runner_agent.cli.options import debug_option
 from runner_agent.cli.printing import print_error
 from runner_agent.config.settings import adopt_host_environment
@@ -30,6 +30,7 @@ from runner_agent.process import interrupt_signals
         fleet.provision,
         fleet.decommission,
         fleet.self_test,
+        audit.audit,
         slots.serve,
         slots.status,
         slots.drain,

@@ -1,11 +1,12 @@
-"""A run's report as JUnit XML: a suite for each job id, and a case for each row."""
+"""Reports as JUnit XML."""
 
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from runner_agent.files import atomic_write
+from runner_agent.files import write_report
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _OUTCOMES = {
@@ -17,36 +18,58 @@ _OUTCOMES = {
 }
 
 
+class Case(NamedTuple):
+    name: str
+    outcome: str | None  # failure, error or skipped
+    kind: str
+    message: str
+    seconds: float = 0
+    properties: Mapping[str, object] = {}
+    notes: Sequence[str] = ()
+
+
 def write_junit(path: Path, document: dict[str, Any]) -> None:
-    """From the JSON document, so that both hold the same, masked the same."""
-    root = _element(None, "testsuites", name=document["name"], **_totals(document["jobs"]))
-    for job_id in dict.fromkeys(job["id"] for job in document["jobs"]):
-        rows = [job for job in document["jobs"] if job["id"] == job_id]
-        suite = _element(root, "testsuite", name=job_id, **_totals(rows))
-        for job in rows:
-            case = _element(suite, "testcase", classname=job_id, name=job["name"], time=job["seconds"])
-            properties = _element(case, "properties")
-            for key in ("gpus", "isolation", "no_gpu", "log"):
-                value = ",".join(job[key]) if key == "gpus" else job[key]
-                _element(properties, "property", name=key, value="" if value is None else value)
-            if outcome := _OUTCOMES.get(job["status"]):
-                _element(case, outcome, type=job["status"], message=job["reason"])
-            if notes := [f"{item['level']}: {item['message']}" for item in job["annotations"]]:
-                _element(case, "system-out").text = _NOT_XML.sub("?", "\n".join(notes))
+    """A suite for each job id, and a case for each row. From the JSON document, so both are masked alike."""
+    suites: dict[str, list[Case]] = {}
+    for job in document["jobs"]:
+        properties = {"gpus": ",".join(job["gpus"])}
+        for key in ("isolation", "no_gpu", "log", "fingerprint"):
+            properties[key] = "" if job[key] is None else job[key]
+        notes = [f"{item['level']}: {item['message']}" for item in job["annotations"]]
+        outcome = _OUTCOMES.get(job["status"])
+        case = Case(job["name"], outcome, job["status"], job["reason"], job["seconds"], properties, notes)
+        suites.setdefault(job["id"], []).append(case)
+    write_report(path, junit_text(document["name"], suites))
+
+
+def junit_text(name: str, suites: Mapping[str, Sequence[Case]]) -> str:
+    root = _element(
+        None, "testsuites", name=name, **_totals([case for cases in suites.values() for case in cases])
+    )
+    for suite_name, cases in suites.items():
+        suite = _element(root, "testsuite", name=suite_name, **_totals(cases))
+        for case in cases:
+            element = _element(suite, "testcase", classname=suite_name, name=case.name, time=case.seconds)
+            if case.properties:
+                properties = _element(element, "properties")
+                for key, value in case.properties.items():
+                    _element(properties, "property", name=key, value=value)
+            if case.outcome:
+                _element(element, case.outcome, type=case.kind, message=case.message)
+            if case.notes:
+                _element(element, "system-out").text = _NOT_XML.sub("?", "\n".join(case.notes))
     ElementTree.indent(root)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        file.write(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True) + b"\n")
+    return str(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode()) + "\n"
 
 
-def _totals(jobs: list[dict[str, Any]]) -> dict[str, Any]:
-    outcomes = [_OUTCOMES.get(job["status"]) for job in jobs]
+def _totals(cases: Sequence[Case]) -> dict[str, Any]:
+    outcomes = [case.outcome for case in cases]
     return {
-        "tests": len(jobs),
+        "tests": len(cases),
         "failures": outcomes.count("failure"),
         "errors": outcomes.count("error"),
         "skipped": outcomes.count("skipped"),
-        "time": round(sum(job["seconds"] for job in jobs), 3),
+        "time": round(sum(case.seconds for case in cases), 3),
     }
 
 

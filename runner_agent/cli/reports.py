@@ -20,6 +20,7 @@ def run_document(run: Run) -> dict[str, Any]:
         "status": run.status,
         "no_gpu": run.machine.no_gpu,
         "out": str(run.out.root),
+        "host": run.machine.host,
         "jobs": [_job_document(result, mask) for result in run.results],
     }
 
@@ -48,6 +49,7 @@ def _job_document(result: JobResult, mask: Mask) -> dict[str, Any]:
         "outputs": {mask(name): mask(value) for name, value in result.outputs.items()},
         "summary": mask(result.summary),
         "artifacts": list(result.artifacts),
+        "fingerprint": result.fingerprint,
         "log": result.log and str(result.log),
     }
 

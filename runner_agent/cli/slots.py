@@ -107,7 +107,7 @@ def resume(numbers: tuple[int, ...], json: bool, **target: Any) -> None:
 
 
 @click.command("slots", hidden=True)
-@click.argument("action", type=click.Choice(["start", "await", "remove", "socket"]))
+@click.argument("action", type=click.Choice(["start", "await", "check", "remove", "socket"]))
 @_some_slots
 @debug_option
 def slots(action: str, numbers: tuple[int, ...]) -> None:
@@ -125,6 +125,8 @@ def slots(action: str, numbers: tuple[int, ...]) -> None:
     from runner_agent.runners import control, set_up
 
     control.require_root()
+    if action == "check":
+        raise SystemExit(0 if set_up.are_as_started(host) else 1)
     if action == "await":
         control.await_service(chosen_slots(), host)
     else:

@@ -11,6 +11,7 @@ from runner_agent.errors import InputError, MachineError
 
 # Set for every job, so that an agent started inside it sub-leases from the job.
 PARENT_VARIABLE = "GPU_RUNNER_PARENT"
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # One path for all users, and one that survives a reboot, so that leftovers are still found after it.
 _SHARED_LEASES = Path("/var/tmp/gpu-runner-leases")
 _HOST_ENVIRONMENT = Path("/etc/gpu-runner/environment.d")

@@ -17,7 +17,6 @@ from runner_agent.errors import KitError, MachineError
 from runner_agent.process import Stop, call_or_abandon
 
 DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
-DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 OWNER_LABEL = "gpu-runner.owner"
 UID_LABEL = "gpu-runner.uid"
 JOB_LABEL = "gpu-runner.job"

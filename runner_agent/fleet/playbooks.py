@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runner_agent.config.limits import MAX_SNAPSHOT_BYTES
 from runner_agent.errors import InputError
 from runner_agent.files import temporary_folder
 from runner_agent.fleet.collection import link_collection
@@ -140,6 +141,7 @@ def _environment(collections: Path, mitogen: bool) -> dict[str, str]:
         # ansible-runner would turn this off. The user's ansible.cfg decides, and by default it is on.
         "ANSIBLE_HOST_KEY_CHECKING": str(constants.HOST_KEY_CHECKING),
         "PYTHONWARNINGS": "ignore",  # those of Ansible's own libraries would bury its errors
+        "MAX_EVENT_RES": str(4 * MAX_SNAPSHOT_BYTES),  # ansible-runner drops a larger result
         "ANSIBLE_PIPELINING": "true",
         "ANSIBLE_NOCOLOR": "true",
         "ANSIBLE_PYTHON_INTERPRETER": "/usr/bin/python3",

@@ -151,6 +151,40 @@ def vitals(gpu: Gpu) -> Vitals:
     return _query(gpu, read)
 
 
+def configuration(gpu: Gpu) -> dict[str, str]:
+    """What stays as it was set or built. A question that the card cannot answer has no entry."""
+
+    def read(handle: Any) -> dict[str, str | None]:
+        persistent = _ask(pynvml.nvmlDeviceGetPersistenceMode, handle)
+        milliwatts = _ask(pynvml.nvmlDeviceGetPowerManagementLimit, handle)
+        return {
+            "vbios": _ask(pynvml.nvmlDeviceGetVbiosVersion, handle),
+            "ecc": _mode(_ask(pynvml.nvmlDeviceGetEccMode, handle)),
+            "mig": _mode(_ask(pynvml.nvmlDeviceGetMigMode, handle)),
+            "persistence": _mode(None if persistent is None else [persistent] * 2),
+            "power-limit": milliwatts and f"{milliwatts / 1000:g} W",
+            "pcie-width": _link_width(handle),
+        }
+
+    return {name: value for name, value in _query(gpu, read).items() if value}
+
+
+def _mode(now_and_pending: list[int] | None) -> str | None:
+    if now_and_pending is None:
+        return None
+    now, pending = ("on" if mode else "off" for mode in now_and_pending)
+    return now if now == pending else f"{now}, but {pending} after a reset"
+
+
+def _link_width(handle: Any) -> str | None:
+    """An idle card slows its link, and some narrow it too. A narrow link counts only at full speed."""
+    width = _ask(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle)
+    generation = _ask(pynvml.nvmlDeviceGetCurrPcieLinkGeneration, handle)
+    is_awake = generation == _ask(pynvml.nvmlDeviceGetMaxPcieLinkGeneration, handle)
+    is_whole = width == _ask(pynvml.nvmlDeviceGetMaxPcieLinkWidth, handle)
+    return f"x{width}" if width and (is_awake or is_whole) else None
+
+
 def pci_address(gpu: Gpu) -> str:
     """As /sys spells it; empty if the GPU does not say."""
     with suppress(GpuFault):

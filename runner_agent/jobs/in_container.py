@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner_agent import process
-from runner_agent.config.settings import Settings
+from runner_agent.config.settings import DEFAULT_PATH, Settings
 from runner_agent.containers import gpu_access
 from runner_agent.containers.container import Container, ContainerSpec
-from runner_agent.containers.engine import DEFAULT_PATH, JOB_LABEL, OWNER_LABEL, UID_LABEL, Engine, Image
+from runner_agent.containers.engine import JOB_LABEL, OWNER_LABEL, UID_LABEL, Engine, Image
 from runner_agent.containers.ownership import Lending
 from runner_agent.environments.launcher import write_launcher
 from runner_agent.errors import KitError, MachineError

@@ -13,6 +13,7 @@ from runner_agent.environments.pythons import create_environment, find_python, p
 from runner_agent.errors import Stopped, explain
 from runner_agent.files import atomic_write
 from runner_agent.jobs.artifacts import ArtifactStore, OutFolder, fingerprints, has_entries, keep
+from runner_agent.jobs.fingerprint import describe_host
 from runner_agent.jobs.machine import Machine
 from runner_agent.jobs.masking import Masker
 from runner_agent.jobs.output import JobOutput
@@ -95,6 +96,8 @@ class JobRun:
         try:
             python, request = self._prepare()
             with placed(machine, owner, request, self.stop, listener, self._result.gpu) as place:
+                self._result.fingerprint = machine.host["fingerprint"]
+                output.say(describe_host(machine.host))
                 output.say(self._describe_place())
                 start_dir = self._lay_out(owner.folder, python)
                 env = self._job_env(place)

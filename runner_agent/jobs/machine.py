@@ -10,6 +10,7 @@ from runner_agent.config.settings import Settings
 from runner_agent.config.values import GpuCount
 from runner_agent.errors import KitError, MachineError
 from runner_agent.gpu.lease_dir import prepare_lease_dir
+from runner_agent.jobs.fingerprint import host_fingerprint
 from runner_agent.jobs.sweep import Sweeper
 from runner_agent.process import Stop
 
@@ -61,6 +62,15 @@ class Machine:
         from runner_agent.containers.engine import Engine, engine_address
 
         return Engine(engine_address())
+
+    @cached_property
+    def host(self) -> dict[str, str]:
+        """Read it after all jobs are admitted, when it is known whether the driver is open."""
+        if not self.pool:
+            return host_fingerprint()
+        from runner_agent.gpu.nvml import driver_version
+
+        return host_fingerprint(driver_version())
 
     def plan_container(
         self, image: str, shm_bytes: int | None, stop: Stop, say: Callable[[str], None]

@@ -64,6 +64,7 @@ class JobResult:
     summary: str = ""
     artifacts: dict[str, Path] = field(default_factory=dict)
     log: Path | None = None
+    fingerprint: str | None = None  # of the host
     stop: Stop = field(default_factory=Stop)
 
     @property

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from runner_agent.errors import KitError, MachineError
@@ -39,6 +40,10 @@ def _status(slot: Slot, host: Host) -> dict[str, Any]:
         )
     elif Orders(slot).pause.exists() and state.phase == "drained":
         state.reason, state.remedy = "for provisioning or a shutdown", "finish that, or run gpu-runner resume"
+    elif state.phase == "drained":
+        with suppress(FileNotFoundError):
+            state.reason = f"the audit found that {Orders(slot).hold.read_text()}"
+            state.remedy = "repair or waive that; the next audit then lets it go"
     return {
         "slot": slot.number,
         "service": pool.service_name,
@@ -103,6 +108,7 @@ def resume(slots: Sequence[Slot], *, only_paused: bool = False) -> None:
         orders.pause.unlink(missing_ok=True)
         if not only_paused:
             orders.drain.unlink(missing_ok=True)
+            orders.hold.unlink(missing_ok=True)
             give(orders.resume)
     wait_until(
         lambda: not any(Orders(s).resume.exists() and is_supervised(s) for s in slots), _ANSWER_SECONDS

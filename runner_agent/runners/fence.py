@@ -40,7 +40,7 @@ def slice_text(slot: Slot, host: Host, devices: Devices) -> str:
         "DevicePolicy=closed",
         *(f"DeviceAllow={rule} rwm" for rule in (*allowed_by_systemd(devices), *_extra_devices(pool))),
     ]
-    if _denies_metadata(host, pool):
+    if denies_metadata(host, pool):
         lines.append(f"IPAddressDeny={' '.join([*host.metadata_addresses, _CANARY])}")
     return "\n".join(lines) + "\n"
 
@@ -69,7 +69,7 @@ def breaches(slot: Slot, host: Host, devices: Devices, cgroup_driver: str) -> It
         yield Finding(
             "slot.fence", "fail", "others' GPUs are refused", "another slot's GPU is not refused", remedy
         )
-    if _denies_metadata(host, host.pools[slot.pool]):
+    if denies_metadata(host, host.pools[slot.pool]):
         expected, way_out = "instance metadata is refused", "or set ci_runner_allow_metadata"
         if b"addresses" not in held:
             yield Finding(
@@ -80,7 +80,7 @@ def breaches(slot: Slot, host: Host, devices: Devices, cgroup_driver: str) -> It
             yield Finding("slot.fence", "fail", expected, actual, f"use its systemd driver, {way_out}")
 
 
-def _denies_metadata(host: Host, pool: Pool) -> bool:
+def denies_metadata(host: Host, pool: Pool) -> bool:
     return bool(host.metadata_addresses) and not pool.allow_metadata
 
 

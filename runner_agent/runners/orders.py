@@ -13,12 +13,13 @@ class Orders:
     def __init__(self, slot: Slot) -> None:
         self.drain = slot.state_dir / "drain"
         self.pause = slot.runtime_dir / "pause"  # a drain for provisioning or shutdown, which a reboot ends
+        self.hold = slot.state_dir / "hold"  # a drain by the audit, with its reason
         self.resume = slot.runtime_dir / "resume"
 
     def wants_drained(self) -> bool:
-        return self.drain.exists() or self.pause.exists()
+        return self.drain.exists() or self.pause.exists() or self.hold.exists()
 
 
-def give(order: Path) -> None:
+def give(order: Path, reason: str = "") -> None:
     order.parent.mkdir(parents=True, exist_ok=True)
-    order.touch()
+    order.write_text(reason)

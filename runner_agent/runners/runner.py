@@ -10,8 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from runner_agent.config.settings import PARENT_VARIABLE, host_environment, nested_lease_dir
-from runner_agent.containers.engine import DEFAULT_PATH
+from runner_agent.config.settings import DEFAULT_PATH, PARENT_VARIABLE, host_environment, nested_lease_dir
 from runner_agent.errors import KitError
 from runner_agent.files import is_readable
 from runner_agent.gpu.lease_dir import OFFER_FILE, encode, prepare_lease_dir

@@ -51,6 +51,19 @@ def start_slots(host: Host, say: Callable[[str], None]) -> None:
     give(SERVING)
 
 
+def are_as_started(host: Host) -> bool:
+    """Whether the supervisors and accounts are still what `start_slots` made them."""
+    if (layout := load_layout()) is None or _SUDOERS.exists() != host.pools[0].sudo:
+        return False
+    accounts = {account.pw_name for account in pwd.getpwall()}
+    return all(
+        control.is_supervised(slot)
+        and slot.user in accounts
+        and _groups_of(slot.user) == set(_cache_groups(slot))
+        for slot in layout.slots
+    )
+
+
 def remove_slots(host: Host, say: Callable[[str], None]) -> None:
     if layout := load_layout():
         control.drain(layout.slots, host.drain_minutes * 60, say, pause=True)
@@ -63,8 +76,16 @@ def remove_slots(host: Host, say: Callable[[str], None]) -> None:
     store_layout(None)
 
 
+def _cache_groups(slot: Slot) -> list[str]:
+    return [_CACHE_GROUP + slot.cache_name] if slot.cache_name else []
+
+
+def _groups_of(user: str) -> set[str]:
+    return {group.gr_name for group in grp.getgrall() if user in group.gr_mem}
+
+
 def _prepare(slot: Slot) -> None:
-    groups = [_CACHE_GROUP + slot.cache_name] if slot.cache_name else []
+    groups = _cache_groups(slot)
     for group in groups:
         _run("groupadd", "--system", "--force", group)
     account = _ensure_account(slot.user, slot.home, "/bin/bash", groups)
@@ -97,7 +118,7 @@ def _ensure_account(name: str, home: Path, shell: str, groups: Sequence[str]) ->
         account = pwd.getpwnam(name)
     if account.pw_dir != str(home):
         _run("usermod", "--home", home, name)
-    if {group.gr_name for group in grp.getgrall() if name in group.gr_mem} != set(groups):
+    if _groups_of(name) != set(groups):
         _run("usermod", "--groups", ",".join(groups), name)
     return account
 

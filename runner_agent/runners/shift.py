@@ -3,7 +3,9 @@
 import signal
 import time
 from collections.abc import Callable
+from typing import Any
 
+from runner_agent.jobs.fingerprint import host_fingerprint
 from runner_agent.runners.gpu_probe import Meter
 from runner_agent.runners.orders import Orders
 from runner_agent.runners.pacing import Chore
@@ -64,13 +66,20 @@ class Shift:
 
     def _while_busy(self) -> bool:
         runner, state = self._runner, self._state
-        state.job = state.job or {"name": runner.job, "started": time.time()}
+        state.job = state.job or self._new_job()
         if self._slot.gpus and not self._meter:
             self._meter = Meter(self._slot.gpus)
         self._report.enter("draining" if self._orders.wants_drained() else "busy", runner.job or "")
         if self._takes_signals():
             self._last_call.do_if_due()
         return not (runner.result and self._is_overdue("result"))
+
+    def _new_job(self) -> dict[str, Any]:
+        return {
+            "name": self._runner.job,
+            "started": time.time(),
+            "fingerprint": host_fingerprint()["fingerprint"],
+        }
 
     def _withdraw(self) -> None:
         runner, state = self._runner, self._state
@@ -86,7 +95,7 @@ class Shift:
 
     def _count_job(self) -> None:
         runner, state = self._runner, self._state
-        job = state.job or {"name": runner.job, "started": time.time()}
+        job = state.job or self._new_job()
         left_quietly = runner.job is not None and not runner.exit_status()
         result = runner.result or ("canceled" if left_quietly else "lost")
         seconds = round(max(time.time() - job["started"], 0), 1)

@@ -37,6 +37,7 @@ def encoded(content):
 class Service:
     def __init__(self, port=0):
         self.token, self.version, self.oldest_version = TOKEN, "2.400.0", ""
+        self.deprecates_at = None
         self.faults, self.fault_rate, self.lost_after = [], 0, 30
         self.checksum, self.token_seconds, self.is_apps_claim = "", 3600, lambda _: False
         self.runners, self.jobs, self.calls, self.app_tokens = {}, [], [], []
@@ -172,6 +173,11 @@ class Service:
         method, what, rest = match.groups() if match else ("", "", "")
         if what == "runner-groups":
             return 200, {"total_count": 1, "runner_groups": [{"id": 9, "name": "GPUs"}]}
+        if rest.startswith("deprecations/"):
+            return 200, {
+                "runner_version": rest.partition("/")[2],
+                "runtime_deprecates_at": self.deprecates_at,
+            }
         if rest == "downloads":
             return 200, [
                 {"os": "linux", "architecture": name, "sha256_checksum": self.sha256("github")}

@@ -1,7 +1,7 @@
 // A stand-in for libnvidia-ml.so.1, behind the real nvidia-ml-py.
 //
 // Every call rereads the file in STAND_IN_NVML or -DSTATE_FILE: a line of key=value words for each GPU, and
-// optionally a first line "init=CODE driver=VERSION". Built with -DOLD_DRIVER, it lacks the newer symbols.
+// optionally a first line "init=CODE driver=VERSION hangs=1". Built with -DOLD_DRIVER, it lacks the newer symbols.
 // Built with -DBUILT_IN=TEXT it reads that instead, and shows only the GPUs whose device nodes exist.
 #include <stdint.h>
 #include <stdio.h>
@@ -71,6 +71,7 @@ int nvmlInitWithFlags(unsigned flags) {
     FILE *file = OPEN_STATE();
     if (!file) return NOT_LOADED;
     fclose(file);
+    while (read_line(0, &line) && number(&line, "hangs", 0)) sleep(1);
     return read_line(0, &line) ? number(&line, "init", 0) : OK;
 }
 int nvmlShutdown(void) { return OK; }
@@ -106,6 +107,20 @@ int nvmlDeviceGetCudaComputeCapability(void *handle, int *major, int *minor) {
 }
 int nvmlDeviceGetPciInfo_v3(void *handle, unsigned *out) {
     GPU(); out[4] = 0; out[5] = 16 + (intptr_t)handle - 1; out[6] = 0; return OK; // domain, bus, device
+}
+int nvmlDeviceGetVbiosVersion(void *handle, char *out, unsigned size) {
+    GPU(); return word(&gpu, "vbios") ? copy_word(&gpu, "vbios", out, size) : !snprintf(out, size, "94.02.75.00.01");
+}
+#define NUMBER(function, key, otherwise) \
+    int nvmlDevice##function(void *handle, unsigned *out) { GPU(); *out = number(&gpu, key, otherwise); return OK; }
+NUMBER(GetPersistenceMode, "persistence", 1)
+NUMBER(GetPowerManagementLimit, "milliwatts", 300000)
+NUMBER(GetCurrPcieLinkWidth, "width", 16)
+NUMBER(GetMaxPcieLinkWidth, "max_width", 16)
+NUMBER(GetCurrPcieLinkGeneration, "generation", 4)
+NUMBER(GetMaxPcieLinkGeneration, "max_generation", 4)
+int nvmlDeviceGetEccMode(void *handle, unsigned *current, unsigned *pending) {
+    DATACENTRE_GPU(); *current = number(&gpu, "ecc", 1); *pending = number(&gpu, "ecc_pending", *current); return OK;
 }
 int nvmlDeviceGetTopologyCommonAncestor(void *handle, void *other, unsigned *out) {
     Line peer;

@@ -15,7 +15,10 @@ DRIVERS = ("580.126.09", "580.178.04", "580.200.01")
 TOOLKITS = ("1.17.8", "1.20.0", "1.21.0")
 TOOLKIT_PARTS = ("nvidia-container-toolkit-base", "libnvidia-container-tools", "libnvidia-container1")
 UNIT = "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
-NVIDIA_CTK = '#!/bin/sh\nmkdir -p /var/run/cdi; echo "kind: nvidia.com/gpu" >/var/run/cdi/nvidia.yaml\n'
+NVIDIA_CTK = """#!/bin/sh
+[ "$1" != --version ] || exec echo "NVIDIA Container Toolkit CLI version VERSION"
+mkdir -p /var/run/cdi; echo "kind: nvidia.com/gpu" >/var/run/cdi/nvidia.yaml
+"""
 
 
 def package(folder, name, version, files=None, depends=""):
@@ -94,7 +97,13 @@ def build(root, debians_engine):
     toolkit = root / "toolkit/stable/deb" / architecture
     for version in TOOLKITS:
         depends = ", ".join(f"{part} (= {version}-1)" for part in TOOLKIT_PARTS)
-        package(toolkit, "nvidia-container-toolkit", version, {"usr/bin/nvidia-ctk": NVIDIA_CTK}, depends)
+        package(
+            toolkit,
+            "nvidia-container-toolkit",
+            version,
+            {"usr/bin/nvidia-ctk": NVIDIA_CTK.replace("VERSION", version)},
+            depends,
+        )
         for part in TOOLKIT_PARTS:
             package(toolkit, part, version)
     engines = root / "docker/debian"

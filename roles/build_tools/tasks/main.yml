@@ -7,7 +7,7 @@
 - name: Install the compilers, git and zip
   ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: packages}
   vars:
-    __common_packages: "{{ __common_platform.build_packages + build_tools_extra_packages }}"
+    __common_packages: "{{ __build_tools_packages }}"
 
 # The agent's installer checks each download against the SHA-256 in the channel's index.
 - name: Install conda, patchelf, uv and ccache
@@ -50,11 +50,6 @@
     mode: "0644"
   loop: "{{ __build_tools_files | dict2items }}"
   loop_control: {label: "{{ item.value }}"}
-  vars:
-    __build_tools_files:
-      condarc.j2: "{{ __build_tools_prefix }}/.condarc"
-      conda.sh.j2: /etc/profile.d/gpu-runner-conda.sh
-      environment.j2: /etc/gpu-runner/environment.d/conda.conf
 
 - name: Have images ready for the first job
   when: build_tools_images | length > 0

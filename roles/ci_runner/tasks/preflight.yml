@@ -1,7 +1,7 @@
 - name: Plan the pools
   when: __common_serves_pools
   ansible.builtin.set_fact:
-    __ci_runner_plan: "{{ __ci_runner_settings | gpu_runner.kit.pools_plan(__ci_runner_specs, __common_baking) }}"
+    __ci_runner_plan: "{{ __ci_runner_choice }}"
   no_log: true
 
 - name: Check the pools

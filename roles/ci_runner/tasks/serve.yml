@@ -5,8 +5,7 @@
 - name: Install what the runner programs need
   ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: packages}
   vars:
-    __common_packages: >-
-      {{ __common_platform.runner_packages + (['sudo'] if __ci_runner_plan.settings.pools | selectattr('sudo') | list else []) }}
+    __common_packages: "{{ __ci_runner_packages }}"
 
 - name: Install the slots' units
   ansible.builtin.template:
@@ -34,7 +33,10 @@
     files: >-
       {{ ['/etc/gpu-runner/pools.json', '/etc/gpu-runner/environment.d/network.conf']
          + __ci_runner_units | map('regex_replace', '^', '/etc/systemd/system/') }}
-    creates: "{{ ['/run/gpu-runner/serving'] if __ci_runner_starts_now else [] }}"
+    creates: >-
+      {{ ['/etc/systemd/system/multi-user.target.wants/gpu-runner-slots.service']
+         + (['/run/gpu-runner/serving'] if __ci_runner_starts_now else []) }}
+    check: "{{ [__ci_runner_agent, 'slots', 'check'] if __ci_runner_starts_now else [] }}"
     force: "{{ __ci_runner_written is changed or __ci_runner_pools is changed }}"
     # The agent is named by its version, so that an upgrade restarts the supervisors.
     commands: >-

@@ -9,3 +9,21 @@ __ci_runner_units:
   - gpu-runner-slot@.service
   - gpu-runner-docker@.socket
   - gpu-runner-docker@.service
+__ci_runner_choice: "{{ __ci_runner_settings | gpu_runner.kit.pools_plan(__ci_runner_specs, __common_baking) }}"
+__ci_runner_packages: >-
+  {{ __common_platform.runner_packages + (['sudo'] if __ci_runner_plan.settings.pools | selectattr('sudo') | list else []) }}
+
+__ci_runner_declared: "{{ __ci_runner_state if __common_serves_pools else {'facts': {'kit.file': {'/etc/gpu-runner/pools.json': 'absent'}}} }}"
+__ci_runner_state:
+  packages: "{{ __ci_runner_packages }}"
+  files: >-
+    {{ dict(__ci_runner_units | map('regex_replace', '^', '/etc/systemd/system/')
+            | zip(query('ansible.builtin.template', *([role_path ~ '/templates/'] | product(__ci_runner_units, ['.j2']) | map('join'))))) }}
+  settings:
+    slots.setting: "{{ __ci_runner_plan.settings }}"
+  facts:
+    kit.enabled: {gpu-runner-slots.service: enabled}
+    kit.file: >-
+      {{ dict(__ci_runner_plan.credentials | map('regex_replace', '^', '/etc/gpu-runner/credentials/') | product(['root:root 0600*']))
+         | combine({'/etc/gpu-runner/credentials': 'root:root 0700'} if __ci_runner_plan.credentials else {},
+                   {'/etc/gpu-runner/pools.json': 'root:root 0644'}) }}

@@ -12,6 +12,4 @@
 - name: Install Docker
   ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: packages}
   vars:
-    __common_packages: >-
-      {{ __common_platform.docker[__container_runtime_source]
-         + ([__common_platform.ecr_helper] if 'ecr-login' in container_runtime_credential_helpers.values() else []) }}
+    __common_packages: "{{ __container_runtime_packages }}"

@@ -2,8 +2,9 @@
   vars:
     __container_runtime_problems:
       - >-
-        {{ '' if container_runtime_toolkit_version | string is version('1.17.8', '>=') else
-           'Toolkit versions before 1.17.8 let a container take over the host. Raise container_runtime_toolkit_version.' }}
+        {{ '' if container_runtime_toolkit_version | string is version(__common_faults.oldest_safe_toolkit, '>=') else
+           'Toolkit versions before %s let a container take over the host. Raise container_runtime_toolkit_version.'
+           | format(__common_faults.oldest_safe_toolkit) }}
       - >-
         {{ '' if __container_runtime_source in __common_platform.docker else
            'That source has no Docker for this system. Set container_runtime_source to auto.' }}

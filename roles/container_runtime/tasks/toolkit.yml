@@ -14,11 +14,7 @@
   when: __common_apt
   ansible.builtin.copy:
     dest: /etc/apt/preferences.d/00-gpu-runner-container-toolkit
-    content: |
-      # Managed by gpu-runner.
-      Package: {{ __container_runtime_toolkit_packages | join(' ') }}
-      Pin: version {{ container_runtime_toolkit_version }}-*
-      Pin-Priority: 1001
+    content: "{{ __container_runtime_pin }}"
     owner: root
     group: root
     mode: "0644"
@@ -27,7 +23,7 @@
   ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: packages}
   vars:
     __common_disruptive: true
-    __common_packages: "{{ __container_runtime_toolkit_packages | map('regex_replace', '$', '=' ~ container_runtime_toolkit_version ~ '-*') }}"
+    __common_packages: "{{ __container_runtime_toolkit_set }}"
 
 - name: Install the service that describes the GPUs to CDI
   ansible.builtin.template:
@@ -42,6 +38,9 @@
   gpu_runner.kit.apply:
     name: cdi
     files: [/etc/systemd/system/gpu-runner-cdi.service, /usr/bin/nvidia-ctk]
+    creates: >-
+      {{ ['/etc/systemd/system/multi-user.target.wants/gpu-runner-cdi.service']
+         + (['/var/run/cdi/nvidia.yaml'] if __common_host.loaded_version and not gpu_runner_reboot_needed | default('') and not __common_baking else []) }}
     force: "{{ __container_runtime_cdi is changed }}"
     commands: >-
       {{ [['systemctl', 'enable', 'gpu-runner-cdi.service']]

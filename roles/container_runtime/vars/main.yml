@@ -26,3 +26,30 @@ __container_runtime_settings: >-
 # A slot's socket cannot see into BuildKit's requests.
 __container_runtime_for_slots: {builder: {entitlements: {device: false, security-insecure: false}}}
 __container_runtime_drop_in: /etc/systemd/system/docker.service.d/80-gpu-runner.conf
+__container_runtime_packages: >-
+  {{ __common_platform.docker[__container_runtime_source]
+     + ([__common_platform.ecr_helper] if 'ecr-login' in container_runtime_credential_helpers.values() else []) }}
+__container_runtime_toolkit_set: >-
+  {{ __container_runtime_toolkit_packages | map('regex_replace', '$', '=' ~ container_runtime_toolkit_version ~ '-*') }}
+__container_runtime_pin: |
+  # Managed by gpu-runner.
+  Package: {{ __container_runtime_toolkit_packages | join(' ') }}
+  Pin: version {{ container_runtime_toolkit_version }}-*
+  Pin-Priority: 1001
+
+__container_runtime_toolkit_files: >-
+  {{ {'/etc/systemd/system/gpu-runner-cdi.service': lookup('ansible.builtin.template', role_path ~ '/templates/gpu-runner-cdi.service.j2')}
+     | combine({'/etc/apt/preferences.d/00-gpu-runner-container-toolkit': __container_runtime_pin} if __common_apt else {}) }}
+__container_runtime_declared:
+  packages: "{{ __container_runtime_packages + (__container_runtime_toolkit_set if __container_runtime_toolkit_wanted else []) }}"
+  files: >-
+    {{ {__container_runtime_drop_in: lookup('ansible.builtin.template', role_path ~ '/templates/docker-drop-in.j2')}
+       | combine(__container_runtime_toolkit_files if __container_runtime_toolkit_wanted else {}) }}
+  settings:
+    docker.setting: "{{ __container_runtime_settings }}"
+  facts:
+    access.docker: "{{ dict(container_runtime_users | reject('eq', 'root') | product(['member'])) }}"
+    kit.enabled:
+      docker.service: enabled
+      gpu-runner-cdi.service: "{{ 'enabled' if __container_runtime_toolkit_wanted else none }}"
+    kit.running: {docker.service: running}

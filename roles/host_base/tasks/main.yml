@@ -7,7 +7,7 @@
 - name: Base packages
   ansible.builtin.import_role: {name: gpu_runner.kit.common, tasks_from: packages}
   vars:
-    __common_packages: "{{ __common_platform.base_packages + ([__host_base_time_package] if host_base_time_sync | bool else []) }}"
+    __common_packages: "{{ __host_base_packages }}"
 
 - name: Time, limits and logs
   ansible.builtin.import_tasks: system.yml

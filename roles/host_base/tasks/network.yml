@@ -15,7 +15,7 @@
 - name: Give the agent the network settings
   ansible.builtin.copy:
     dest: /etc/gpu-runner/environment.d/network.conf
-    content: "{{ __host_base_environment_text }}\n"
+    content: "{{ __host_base_environment_file }}"
     owner: root
     group: root
     mode: "0644"
@@ -70,7 +70,7 @@
     - name: Copy the certificates
       ansible.builtin.copy:
         dest: "{{ __common_platform.ca_dir }}/gpu-runner.crt"
-        content: "{{ query('ansible.builtin.file', *__host_base_certificate_files) | join('\n') }}\n"
+        content: "{{ __host_base_certificates_text }}"
         owner: root
         group: root
         mode: "0644"

@@ -10,7 +10,7 @@
 - name: Write the scratch settings
   ansible.builtin.copy:
     dest: /etc/gpu-runner/scratch.json
-    content: "{{ {'format': 1, 'folder': host_base_scratch_dir, 'disks': host_base_scratch_disks} | to_nice_json }}\n"
+    content: "{{ __host_base_scratch_text }}"
     owner: root
     group: root
     mode: "0644"

@@ -8,7 +8,7 @@
 - name: Write the limits and the log cap
   ansible.builtin.copy:
     dest: "{{ item.key }}"
-    content: "# Managed by gpu-runner.\n{{ item.value | join('\n') }}\n"
+    content: "{{ item.value }}"
     owner: root
     group: root
     mode: "0644"
@@ -20,7 +20,7 @@
   gpu_runner.kit.apply:
     name: system
     files: "{{ __host_base_files | list }}"
-    force: "{{ __host_base_written is changed }}"
+    force: "{{ __host_base_written is changed or __common_host.kernel_settings.values() | map('unique') | map('length') | select('gt', 1) | list | length > 0 }}"
     # A container's kernel belongs to another machine.
     commands: >-
       {{ [['systemctl', 'daemon-reload'], ['systemctl', 'restart', 'systemd-journald']]

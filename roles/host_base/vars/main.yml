@@ -34,14 +34,46 @@ __host_base_environment: >-
      | combine(dict(['PIP_INDEX_URL', 'UV_INDEX_URL'] | product([host_base_pip_index_url])) if host_base_pip_index_url else {})
      | combine({'GPU_RUNNER_CONDA_CHANNEL': host_base_conda_channel} if host_base_conda_channel else {}) }}
 __host_base_environment_text: "{{ __host_base_environment.items() | map('join', '=') | join('\n') }}"
+__host_base_environment_file: "{{ __host_base_environment_text }}\n"
 
 __host_base_time_package: "{{ __common_platform.time_services | select('in', __common_host.packages) | first | default('chrony') }}"
 
+__host_base_packages: "{{ __common_platform.base_packages + ([__host_base_time_package] if host_base_time_sync | bool else []) }}"
+
 # NCCL and InfiniBand pin memory, and data loaders hold many files open.
 __host_base_files:
-  /etc/security/limits.d/80-gpu-runner.conf:
-    - "* - nofile {{ host_base_open_files }}"
-    - "* - memlock unlimited"
-  /etc/systemd/system.conf.d/80-gpu-runner.conf: ["[Manager]", "DefaultLimitMEMLOCK=infinity"]
-  /etc/systemd/journald.conf.d/80-gpu-runner.conf: ["[Journal]", "SystemMaxUse={{ host_base_journal_max_mib }}M"]
-  /etc/sysctl.d/80-gpu-runner.conf: "{{ host_base_sysctl.items() | map('join', ' = ') }}"
+  /etc/security/limits.d/80-gpu-runner.conf: |
+    # Managed by gpu-runner.
+    * - nofile {{ host_base_open_files }}
+    * - memlock unlimited
+  /etc/systemd/system.conf.d/80-gpu-runner.conf: |
+    # Managed by gpu-runner.
+    [Manager]
+    DefaultLimitMEMLOCK=infinity
+  /etc/systemd/journald.conf.d/80-gpu-runner.conf: |
+    # Managed by gpu-runner.
+    [Journal]
+    SystemMaxUse={{ host_base_journal_max_mib }}M
+  /etc/sysctl.d/80-gpu-runner.conf: "# Managed by gpu-runner.\n{{ host_base_sysctl.items() | map('join', ' = ') | join('\n') }}\n"
+__host_base_certificates_text: "{{ query('ansible.builtin.file', *__host_base_certificate_files) | join('\n') }}\n"
+__host_base_scratch_text: "{{ {'format': 1, 'folder': host_base_scratch_dir, 'disks': host_base_scratch_disks} | to_nice_json }}\n"
+
+__host_base_time_unit: "{{ __common_platform.time_services[__host_base_time_package] }}.service"
+__host_base_scratch_files:
+  /etc/gpu-runner/scratch.json: "{{ __host_base_scratch_text }}"
+  /etc/systemd/system/gpu-runner-scratch.service: "{{ lookup('ansible.builtin.file', role_path ~ '/files/gpu-runner-scratch.service', rstrip=false) }}"
+  /usr/local/sbin/gpu-runner-scratch: "{{ lookup('ansible.builtin.file', role_path ~ '/files/scratch.py', rstrip=false) }}"
+__host_base_declared:
+  packages: "{{ __host_base_packages }}"
+  files: >-
+    {{ __host_base_files | combine(
+         {'/etc/gpu-runner/environment.d/network.conf': __host_base_environment_file},
+         {'/etc/apt/apt.conf.d/80gpu-runner-proxy': lookup('ansible.builtin.template', role_path ~ '/templates/apt-proxy.j2')} if __common_apt else {},
+         {__common_platform.ca_dir ~ '/gpu-runner.crt': __host_base_certificates_text} if host_base_ca_certificates else {},
+         __host_base_scratch_files if host_base_scratch_disks else {}) }}
+  facts:
+    system.sysctl: "{{ {} if __common_host.container else host_base_sysctl }}"
+    kit.enabled: >-
+      {{ dict((([__host_base_time_unit] if host_base_time_sync | bool else []) + (['gpu-runner-scratch.service'] if host_base_scratch_disks else []))
+              | product(['enabled'])) }}
+    kit.running: "{{ {__host_base_time_unit: 'running'} if host_base_time_sync | bool and not __common_host.container else {} }}"

@@ -2,9 +2,7 @@
   when: __common_apt
   ansible.builtin.copy:
     dest: /etc/apt/apt.conf.d/80gpu-runner-nvidia
-    content: |
-      // Managed by gpu-runner. Libraries that change under a loaded module break every job until a reboot.
-      Unattended-Upgrade::Package-Blacklist { "nvidia-"; "libnvidia-"; "cuda-"; "libcuda"; "firmware-nvidia-"; };
+    content: "{{ __nvidia_driver_blacklist }}"
     owner: root
     group: root
     mode: "0644"
@@ -37,7 +35,7 @@
 - name: Load the modules at boot
   ansible.builtin.copy:
     dest: /etc/modules-load.d/gpu-runner-nvidia.conf
-    content: "{{ __nvidia_driver_plan.load_at_boot | join('\n') }}\n"
+    content: "{{ __nvidia_driver_boot_modules }}"
     owner: root
     group: root
     mode: "0644"

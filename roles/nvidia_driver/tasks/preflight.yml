@@ -1,8 +1,7 @@
 - name: Choose the driver
   when: __nvidia_driver_wanted
   ansible.builtin.set_fact:
-    __nvidia_driver_plan: >-
-      {{ __common_host | gpu_runner.kit.driver_plan(__common_platform, __common_driver_tables, __nvidia_driver_settings) }}
+    __nvidia_driver_plan: "{{ __nvidia_driver_choice }}"
 
 - name: Check that the driver can work here
   when: __nvidia_driver_wanted

@@ -20,3 +20,29 @@ __nvidia_driver_unbuilt: >-
 # Only a machine with its own kernel and its GPUs can load the module.
 __nvidia_driver_can_load: "{{ not (__common_host.container or __common_baking or ansible_check_mode) }}"
 __nvidia_driver_services: "{{ ['nvidia-persistenced'] + (['nvidia-fabricmanager'] if __nvidia_driver_plan.fabric_manager else []) }}"
+__nvidia_driver_choice: >-
+  {{ __common_host | gpu_runner.kit.driver_plan(__common_platform, __common_driver_tables, __nvidia_driver_settings) }}
+__nvidia_driver_blacklist: |
+  // Managed by gpu-runner. Libraries that change under a loaded module break every job until a reboot.
+  Unattended-Upgrade::Package-Blacklist { "nvidia-"; "libnvidia-"; "cuda-"; "libcuda"; "firmware-nvidia-"; };
+__nvidia_driver_boot_modules: "{{ __nvidia_driver_plan.load_at_boot | join('\n') }}\n"
+
+__nvidia_driver_declared: "{{ __nvidia_driver_state if __nvidia_driver_wanted else {} }}"
+__nvidia_driver_units: "{{ __nvidia_driver_services | map('regex_replace', '$', '.service') }}"
+__nvidia_driver_state:
+  packages: >-
+    {{ __nvidia_driver_plan.packages | map('regex_replace', '$', '=' ~ __nvidia_driver_plan.version) + __nvidia_driver_plan.tools + ['dkms'] }}
+  files: >-
+    {{ {__nvidia_driver_options_file: lookup('ansible.builtin.template', role_path ~ '/templates/modprobe.conf.j2'),
+        '/etc/modules-load.d/gpu-runner-nvidia.conf': __nvidia_driver_boot_modules}
+       | combine({__nvidia_driver_pin_file: lookup('ansible.builtin.template', role_path ~ '/templates/apt-pin.j2'),
+                  '/etc/apt/apt.conf.d/80gpu-runner-nvidia': __nvidia_driver_blacklist} if __common_apt else {}) }}
+  facts:
+    driver.installed: "{{ __nvidia_driver_plan.version or '*' }}"
+    driver.loaded: "{{ none if __common_host.container else __nvidia_driver_plan.version or '*' }}"
+    driver.flavour: "{{ none if __common_host.container else __nvidia_driver_plan.flavour }}"
+    driver.nouveau: absent
+    driver.module: >-
+      {{ dict(__common_host.kernels | product(['%s (%s)' | format(__nvidia_driver_plan.version, __nvidia_driver_plan.flavour)])) }}
+    kit.enabled: "{{ dict(__nvidia_driver_units | product(['enabled'])) }}"
+    kit.running: "{{ {} if __common_host.container else dict(__nvidia_driver_units | product(['running'])) }}"

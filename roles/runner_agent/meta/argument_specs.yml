@@ -10,3 +10,20 @@ argument_specs:
         type: bool
         default: true
         description: End the site playbook with gpu-runner self-test.
+      runner_agent_audit_minutes:
+        type: int
+        default: 0
+        description: How often each host audits itself. 0 is never.
+      runner_agent_audit_drain_on:
+        type: list
+        elements: str
+        default: []
+        description: Checks, or patterns of them, whose failure in that audit takes slots out of service.
+      runner_agent_audit_waivers:
+        type: str
+        default: ''
+        description: A file of waivers on the controller.
+      runner_agent_audit_pool:
+        type: str
+        default: ''
+        description: Hosts with the same name here are compared. By default, those with the same pools and labels.

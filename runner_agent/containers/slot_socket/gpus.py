@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from runner_agent.config.settings import DEFAULT_PATH
 from runner_agent.containers import gpu_access
-from runner_agent.containers.engine import DEFAULT_PATH, Engine
+from runner_agent.containers.engine import Engine
 from runner_agent.containers.slot_socket.fields import keys, known, texts
 from runner_agent.containers.slot_socket.grant import Grant, Refusal
 from runner_agent.gpu.devices import find_devices

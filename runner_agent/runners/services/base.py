@@ -66,6 +66,10 @@ class Service(ABC):
         """Called once a runner has its job. Most need no telling."""
         return
 
+    def deprecation(self, version: str) -> str | None:
+        """The day from which that runner is refused; empty if none is set, and None if it does not say."""
+        return None
+
     @abstractmethod
     def release(self) -> Release:
         """The runner program that the service offers now."""

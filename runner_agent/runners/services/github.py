@@ -65,6 +65,14 @@ class GitHub(Service):
             f"{self.pool.url} offers no runner for this machine", "check the server's Actions set-up"
         )
 
+    def deprecation(self, version: str) -> str | None:
+        # Older servers lack the call.
+        status, content, _ = self.api.call("GET", f"{self._runners}/deprecations/{version}", also=[404])
+        if status == 404:
+            return None
+        ends = [content.get(f"{what}_deprecates_at") for what in ("registration", "runtime")]
+        return str(min(filter(None, ends), default=""))[:10]
+
     def register(self, name: str, labels: Sequence[str], slot: Slot, env: Mapping[str, str]) -> Launch:
         group_id, self._group_id = self._group_id or self._find_group(), 0  # looked up again after a failure
         request = {"name": name, "runner_group_id": group_id, "labels": labels, "work_folder": slot.work.name}

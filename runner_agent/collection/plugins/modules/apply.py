@@ -18,6 +18,7 @@ options:
   commands: {description: Argument lists to run in order., type: list, elements: list, required: true}
   files: {description: Files whose contents count., type: list, elements: path, default: []}
   creates: {description: Also run if one of these is missing., type: list, elements: path, default: []}
+  check: {description: Also run if this command fails. It must change nothing., type: list, elements: str}
   force: {description: Run in any case. For files that a dry run did not write., type: bool, default: false}
   drain: {description: First wait for the jobs of the host's slots., type: bool, default: false}
 """
@@ -30,6 +31,7 @@ def main() -> None:
             "commands": {"type": "list", "elements": "list", "required": True},
             "files": {"type": "list", "elements": "path", "default": []},
             "creates": {"type": "list", "elements": "path", "default": []},
+            "check": {"type": "list", "elements": "str"},
             "force": {"type": "bool", "default": False},
             "drain": {"type": "bool", "default": False},
         },
@@ -38,6 +40,8 @@ def main() -> None:
     given = module.params
     stamp = Stamp(given["name"], [given["commands"], [module.sha256(path) for path in given["files"]]])
     changed = given["force"] or not (stamp.holds() and all(map(os.path.exists, given["creates"])))
+    if not changed and given["check"]:
+        changed = module.run_command(given["check"], expand_user_and_vars=False)[0] != 0
     printed = ""
     if changed and not module.check_mode:
         if given["drain"]:

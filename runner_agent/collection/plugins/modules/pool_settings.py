@@ -25,6 +25,11 @@ _POOLS = Path("/etc/gpu-runner/pools.json")
 _CREDENTIALS = Path("/etc/gpu-runner/credentials")
 
 
+def _is_roots(path: Path, mode: int) -> bool:
+    details = path.stat()
+    return (details.st_uid, details.st_gid, details.st_mode & 0o7777) == (0, 0, mode)
+
+
 def main() -> None:
     module = AnsibleModule(
         {
@@ -36,7 +41,12 @@ def main() -> None:
     before, wanted = load_object(module, _POOLS), module.params["settings"]
     credentials = json.loads(base64.b64decode(module.params["credentials"]))
     present = {path.name: path.read_text() for path in _CREDENTIALS.glob("*")}
+    modes = {_POOLS: 0o644, _CREDENTIALS: 0o700, **{_CREDENTIALS / name: 0o600 for name in credentials}}
+    exposed = [path for path, mode in modes.items() if path.exists() and not _is_roots(path, mode)]
     if not module.check_mode:
+        for path in exposed:
+            os.chown(path, 0, 0)
+            path.chmod(modes[path])
         for name, text in credentials.items():
             if present.get(name) != text:
                 store_text(_CREDENTIALS / name, text, 0o600, 0o700)
@@ -46,7 +56,7 @@ def main() -> None:
         for name in present.keys() - credentials.keys():
             os.unlink(_CREDENTIALS / name)
     diff = {"before": json.dumps(before, indent=2) + "\n", "after": json.dumps(wanted, indent=2) + "\n"}
-    module.exit_json(changed=before != wanted or present != credentials, diff=diff)
+    module.exit_json(changed=before != wanted or present != credentials or bool(exposed), diff=diff)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,59 @@
+- name: Audit runner hosts
+  hosts: "{{ 'all' if 'gpu_runners' not in groups and (groups | length == 2 or ansible_limit is defined) else 'gpu_runners' }}"
+  become: true
+  gather_facts: false
+  vars:
+    __audit_seconds: "{{ gpu_runner_audit_seconds | default(20) | float }}"
+  tasks:
+    - name: Load the roles' variables, and run none of their tasks
+      tags: [never]
+      when: false
+      block:
+        - name: Those of host_base
+          ansible.builtin.import_role: {name: gpu_runner.kit.host_base, tasks_from: preflight, public: true}
+        - name: Those of nvidia_driver
+          ansible.builtin.import_role: {name: gpu_runner.kit.nvidia_driver, tasks_from: preflight, public: true}
+        - name: Those of container_runtime
+          ansible.builtin.import_role: {name: gpu_runner.kit.container_runtime, tasks_from: preflight, public: true}
+        - name: Those of build_tools
+          ansible.builtin.import_role: {name: gpu_runner.kit.build_tools, tasks_from: preflight, public: true}
+        - name: Those of runner_agent
+          ansible.builtin.import_role: {name: gpu_runner.kit.runner_agent, tasks_from: preflight, public: true}
+        - name: Those of ci_runner
+          ansible.builtin.import_role: {name: gpu_runner.kit.ci_runner, tasks_from: preflight, public: true}
+
+    - name: Ask the agent
+      gpu_runner.kit.snapshot:
+        seconds: "{{ __audit_seconds }}"
+      # For a host that lets one in, and then hangs.
+      timeout: "{{ (2 * __audit_seconds + 10) | int }}"
+      ignore_errors: true
+      register: __audit_answer
+
+- name: Report
+  hosts: "{{ 'all' if 'gpu_runners' not in groups and (groups | length == 2 or ansible_limit is defined) else 'gpu_runners' }}"
+  gather_facts: false
+  strategy: linear
+  tasks:
+    - name: Compare the snapshots
+      when: __audit_reports | default(true) # `gpu-runner audit` makes its own
+      run_once: true
+      delegate_to: localhost
+      connection: local
+      become: false
+      check_mode: false
+      block:
+        - name: Judge the hosts
+          ansible.builtin.command:
+            argv: "{{ [ansible_playbook_python, '-m', 'runner_agent', 'audit', '--role=playbook'] + gpu_runner_audit_options | default([]) }}"
+            stdin: >-
+              {{ ansible_play_hosts_all | zip(ansible_play_hosts_all | map('extract', hostvars, '__audit_answer')
+                 | map(attribute='stdout', default='')) | map('list') | map('to_json') | join('\n') }}
+          changed_when: false
+          failed_when: false
+          register: __audit_report
+
+        - name: Show the findings
+          ansible.builtin.debug:
+            msg: "{{ __audit_report.stdout_lines + __audit_report.stderr_lines }}"
+          failed_when: __audit_report.rc != 0

@@ -1,0 +1,1 @@
+"""Observing hosts, and judging how they have drifted."""

@@ -1,0 +1,1 @@
+../../roles/common/vars/main/faults.yml

@@ -1,0 +1,107 @@
+"""What a host keeps of its audits: the baseline, the history, and the slots that are held back."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner_agent.audit.probes import observe
+from runner_agent.audit.snapshot import Snapshot, group_of, load_snapshot, store_snapshot
+from runner_agent.errors import KitError, MachineError
+
+if TYPE_CHECKING:
+    from runner_agent.audit.checks import HostFinding
+
+_FOLDER = Path("/var/lib/gpu-runner/audit")
+BASELINE = _FOLDER / "baseline.json"
+_HISTORY = _FOLDER / "history"
+_MOST_KEPT = 200
+
+
+def local_snapshot(seconds: float) -> Snapshot:
+    """With the baseline, and what the inventory declared when that was stored."""
+    snapshot = observe(seconds)
+    try:
+        if BASELINE.exists():
+            stored = load_snapshot(BASELINE)
+            snapshot.host, snapshot.declared, snapshot.settings = (
+                stored.host,
+                stored.declared,
+                stored.settings,
+            )
+            # Its own, even if the host has been given another name since.
+            snapshot.baseline = replace(
+                stored, machine=snapshot.machine, readings={}, declared={}, settings={}
+            )
+        elif "kit.agent" in snapshot.facts:
+            snapshot.unobserved["host.baseline"] = "no baseline is stored"
+    except (KitError, OSError) as error:
+        snapshot.unobserved["host.baseline"] = str(error)
+    return snapshot
+
+
+def require_root() -> None:
+    if os.geteuid():
+        raise MachineError("only root can write the host's own records", "use sudo, or --save FILE")
+
+
+def accept(snapshot: Snapshot, inventory: Mapping[str, Any] | None) -> Snapshot:
+    """Store it as the baseline. `inventory` has the host's name, `declared` and `settings`."""
+    unobserved = {spot: cause for spot, cause in snapshot.unobserved.items() if spot != "host.baseline"}
+    stored = replace(snapshot, unobserved=unobserved, baseline=None, **(inventory or {}))
+    umask = os.umask(0o022)  # any user may audit
+    try:
+        store_snapshot(stored, BASELINE)
+        remember(stored)
+    finally:
+        os.umask(umask)
+    return replace(stored, baseline=stored)
+
+
+def remember(snapshot: Snapshot) -> None:
+    """Only a state that differs from the last one is kept."""
+    kept = sorted(_HISTORY.glob("[0-9]*.json"))
+    with suppress(KitError, IndexError):
+        last = load_snapshot(kept[-1])
+        if (last.fingerprint, last.facts) == (snapshot.fingerprint, snapshot.facts):
+            return
+    name = f"{snapshot.taken.replace(':', '')}-{snapshot.fingerprint}.json"
+    store_snapshot(replace(snapshot, baseline=None), _HISTORY / name)
+    for path in kept[: 1 - _MOST_KEPT]:
+        path.unlink(missing_ok=True)
+
+
+def hold_slots(snapshot: Snapshot, findings: Sequence["HostFinding"], say: Callable[[str], None]) -> None:
+    """Drain the slots that a chosen failure concerns, and let go of those that none does any more."""
+    from runner_agent.runners.layout import load_layout
+    from runner_agent.runners.orders import Orders, give
+
+    patterns = snapshot.settings.get("drain_on", ())
+    # A slot's state follows from a hold, and so cannot be the cause of one.
+    chosen = [
+        item
+        for item in findings
+        if item.status == "fail"
+        and item.check != "slots.state"
+        and any(fnmatchcase(item.check, p) for p in patterns)
+    ]
+    unseen = {group_of(item.check) for item in findings if item.status == "unknown"}
+    for slot in layout.slots if (layout := load_layout()) else ():
+        own = {"gpu": ("", *slot.gpus), "slots": ("", str(slot.number)), "runners": ("", str(slot.number))}
+        causes = [
+            item
+            for item in chosen
+            if item.check in ("slots.setting", "runners.deprecation")
+            or item.subject in own.get(group_of(item.check), [item.subject])
+        ]
+        hold = Orders(slot).hold
+        if causes:
+            if not hold.exists():
+                say(f"{slot} is taken out of service for {causes[0].key}")
+            give(hold, f"{causes[0].key} is {causes[0].actual}")
+        elif hold.exists() and not {"host", group_of(hold.read_text())} & unseen:
+            say(f"{slot} is let back into service")
+            hold.unlink()

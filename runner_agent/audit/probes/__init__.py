@@ -1,0 +1,59 @@
+"""Observing this machine. Probes change nothing, and one that fails or hangs costs only its own group."""
+
+import hashlib
+import importlib
+import json
+import os
+from functools import partial
+
+from runner_agent.audit.host_reading import read
+from runner_agent.audit.probes.seen import Seen
+from runner_agent.audit.redaction import scrub
+from runner_agent.audit.snapshot import Snapshot, timestamp
+from runner_agent.errors import explain
+from runner_agent.jobs.fingerprint import host_fingerprint
+from runner_agent.process import call_in_children
+
+# Each module of this package, and the groups of checks that it observes. A child imports its own.
+_PROBES = {
+    "system": ("system", "driver", "fabric", "packages"),
+    "gpus": ("gpu",),
+    "engine": ("docker", "images"),
+    "toolkit": ("toolkit",),
+    "tools": ("tools",),
+    "kit": ("kit",),
+    "access": ("access",),
+    "slots": ("slots",),
+    "runners": ("runners",),
+    "disk": ("disk",),
+}
+
+
+def observe(seconds: float) -> Snapshot:
+    name = os.uname().nodename
+    machine = hashlib.sha256(f"gpu-runner {read('/etc/machine-id')} {name}".encode()).hexdigest()[:12]
+    snapshot = Snapshot(name, timestamp(), machine)
+    answers = call_in_children({probe: partial(_run, probe) for probe in _PROBES}, seconds)
+    for probe, groups in _PROBES.items():
+        try:
+            answer = json.loads(answers[probe])
+        except KeyError:
+            answer = f"no answer in {seconds:g} seconds"
+        except ValueError:
+            answer = "the probe crashed"
+        if isinstance(answer, str):
+            snapshot.unobserved |= dict.fromkeys(groups, answer)
+        else:
+            for part, entries in answer.items():
+                getattr(snapshot, part).update(entries)
+    snapshot.fingerprint = host_fingerprint(snapshot.facts.get("gpu.driver", ""))["fingerprint"]
+    return snapshot
+
+
+def _run(probe: str) -> bytes:
+    seen = Seen()
+    try:
+        importlib.import_module(f"{__name__}.{probe}").probe(seen)
+    except Exception as error:
+        return json.dumps(scrub(explain(error).message)).encode()
+    return json.dumps(vars(seen)).encode()

@@ -1,0 +1,90 @@
+"""Accounts, and who is as good as root."""
+
+import grp
+import json
+import os
+import pwd
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from runner_agent.audit.probes.seen import Seen, ask, load_object
+from runner_agent.audit.redaction import scrub
+from runner_agent.errors import KitError
+
+_SUDOERS = "/etc/sudoers"
+_NO_LOGIN = ("nologin", "false", "sync", "shutdown", "halt")
+
+
+def probe(seen: Seen) -> None:
+    accounts = pwd.getpwall()
+    for account in accounts:
+        name = account.pw_name
+        if name.startswith("gpurunner-") or account.pw_uid == 0 or not account.pw_shell.endswith(_NO_LOGIN):
+            seen.note(
+                f"access.user:{name}",
+                "root's equal" if account.pw_uid == 0 else account.pw_shell or "/bin/sh",
+            )
+    members = _members("docker", accounts)
+    for name in members:
+        seen.note(f"access.docker:{name}", "member")
+    given = load_object(Path("/var/lib/gpu-runner/access.json")).get("users", {})
+    for account in accounts:
+        if account.pw_name in (*given, "root") and given:
+            with seen.trying(f"access.registries:{account.pw_name}"):
+                _registries(seen, account)
+    if os.path.exists(_SUDOERS):
+        with seen.trying("access.sudo"):
+            open(_SUDOERS).close()
+            if (rules := ask("cvtsudoers", "--expand-aliases", "--output-format=json", _SUDOERS)) is not None:
+                for name, rights in sudoers(json.loads(rules), accounts).items():
+                    seen.note(f"access.sudo:{name}", rights)
+            elif ask("sudo", "--version"):
+                raise KitError("this sudo has no cvtsudoers to read its rules with")
+
+
+def _registries(seen: Seen, account: pwd.struct_passwd) -> None:
+    path = Path(account.pw_dir, ".docker/config.json")
+    config = load_object(path) if path.is_file() else {}
+    if names := sorted({*(config.get("auths") or ()), *(config.get("credHelpers") or ())}):
+        exposed = ", readable by others" if path.stat().st_mode & 0o044 else ""
+        seen.note(f"access.registries:{account.pw_name}", scrub(", ".join(names)) + exposed)
+
+
+def sudoers(rules: dict[str, Any], accounts: Sequence[pwd.struct_passwd]) -> dict[str, str]:
+    """From cvtsudoers' JSON. The commands themselves are left out, as their arguments may be secret."""
+    commands: dict[str, set[str]] = {}
+    for rule in rules.get("User_Specs", ()):
+        users: set[str] = set()
+        for entry in rule["User_List"]:
+            named = set(_named(entry, accounts))
+            users = users - named if entry.get("negated") else users | named
+        allowed = [
+            item for spec in rule["Cmnd_Specs"] for item in spec["Commands"] if not item.get("negated")
+        ]
+        for user in users if allowed else ():
+            commands.setdefault(user, set()).update(str(item.get("command")) for item in allowed)
+    return {
+        user: "all commands" if "ALL" in found else f"{len(found)} of the commands"
+        for user, found in commands.items()
+    }
+
+
+def _named(entry: dict[str, Any], accounts: Sequence[pwd.struct_passwd]) -> Iterator[str]:
+    for kind, value in entry.items():
+        if kind == "username":
+            yield from (account.pw_name for account in accounts) if value == "ALL" else [value]
+        elif kind == "userid":
+            yield from (account.pw_name for account in accounts if account.pw_uid == value)
+        elif kind in ("usergroup", "usergid"):
+            yield from _members(value, accounts)
+        elif kind != "negated":
+            yield f"{kind} {value}"
+
+
+def _members(group: str | int, accounts: Sequence[pwd.struct_passwd]) -> set[str]:
+    with suppress(KeyError):
+        found = grp.getgrgid(group) if isinstance(group, int) else grp.getgrnam(group)
+        return {*found.gr_mem, *(account.pw_name for account in accounts if account.pw_gid == found.gr_gid)}
+    return set()

@@ -1,0 +1,30 @@
+"""Free space, wherever jobs write."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from runner_agent.audit.probes.seen import Seen, load_object
+from runner_agent.errors import KitError
+from runner_agent.runners import stored
+
+_SETTINGS = {
+    Path("/etc/gpu-runner/scratch.json"): "folder",
+    Path("/etc/docker/daemon.json"): "data-root",
+    stored.POOLS_FILE: "work_dir",
+}
+
+
+def probe(seen: Seen) -> None:
+    named = {}
+    for path, key in _SETTINGS.items():
+        with suppress(KitError, OSError):  # their own probes tell of that
+            named[key] = str(load_object(path).get(key) or "")
+    if scratch := named.get("folder"):
+        seen.note("disk.scratch", "mounted" if os.path.ismount(scratch) else "not mounted")
+    by_device: dict[int, str] = {}
+    for folder in ("/", "/opt", "/var", "/var/lib/docker", *named.values()):
+        with suppress(OSError):
+            by_device.setdefault(os.stat(folder).st_dev, folder)
+    seen.readings["disks"] = {folder: shutil.disk_usage(folder)._asdict() for folder in by_device.values()}

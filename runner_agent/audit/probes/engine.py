@@ -1,0 +1,63 @@
+"""Docker, its settings and its images."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from runner_agent.audit.probes.seen import Seen, has_systemd, load_object, unit_properties
+from runner_agent.audit.redaction import flat_settings
+from runner_agent.config.settings import DEFAULT_PATH
+from runner_agent.runners import stored
+
+_SOCKET = "/var/run/docker.sock"
+_RUNNING_WITH = ("CgroupDriver", "DefaultRuntime", "DockerRootDir", "Driver", "LiveRestoreEnabled")
+# The tags that carry a hash of their contents.
+_KITS_TAG = re.compile(r"gpu-runner/[^:]+:(?!latest$).*")
+_CUDA_VARIABLES = ("CUDA_VERSION", "NVIDIA_REQUIRE_CUDA")
+
+
+def probe(seen: Seen) -> None:
+    with seen.trying("docker.setting"):
+        seen.facts |= flat_settings("docker.setting", load_object(Path("/etc/docker/daemon.json")))
+    if not (os.path.exists(_SOCKET) or shutil.which("dockerd", path=DEFAULT_PATH)):
+        return
+    with seen.trying("docker.version", "docker.running-with", "images"):
+        if _is_stopped():
+            seen.unobserved |= dict.fromkeys(("docker.version", "images"), "Docker is not running")
+        else:
+            _engine(seen)
+
+
+def _is_stopped() -> bool:
+    """A call to the socket would start it."""
+    if not has_systemd():
+        return False
+    units = unit_properties(["docker.service", "docker.socket"], "ActiveState")
+    service, socket = (properties.get("ActiveState") == ["active"] for properties in units.values())
+    return socket and not service
+
+
+def _engine(seen: Seen) -> None:
+    from runner_agent.containers.engine import DEFAULT_ADDRESS, Engine, asking_docker, image_environment
+
+    engine = Engine(DEFAULT_ADDRESS)
+    seen.note("docker.version", engine.info["ServerVersion"])
+    for name in _RUNNING_WITH:
+        seen.note(f"docker.running-with:{name}", str(engine.info.get(name, "")))
+    with asking_docker("list its images"):
+        listed = engine.api.images()
+    digests = {tag: image["Id"][:19] for image in listed for tag in image["RepoTags"] or ()}
+    digests.pop("<none>:<none>", None)
+    pools = load_object(stored.POOLS_FILE).get("pools", [])
+    for_jobs = {pool["gitlab_image"] for pool in pools}
+    seen.readings["images"], seen.readings["image_cuda"] = digests, {}
+    for tag, digest in digests.items():
+        is_kits = _KITS_TAG.fullmatch(tag)
+        if is_kits or not pools:  # on a runner, jobs move the other tags
+            seen.note(f"images.digest:{tag}", digest)
+        if is_kits:
+            seen.note(f"images.present:{tag.removeprefix('gpu-runner/').partition(':')[0]}", "present")
+        if tag in for_jobs or tag.removesuffix(":latest") in for_jobs or tag.startswith("gpu-runner/"):
+            env = image_environment(engine.inspect_image(tag) or {})
+            seen.readings["image_cuda"][tag] = {name: env[name] for name in _CUDA_VARIABLES if name in env}

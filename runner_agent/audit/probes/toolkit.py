@@ -1,0 +1,57 @@
+"""The NVIDIA Container Toolkit, and the files that describe the GPUs to CDI."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner_agent.audit.probes.seen import Seen, ask
+from runner_agent.audit.redaction import flat_settings
+from runner_agent.errors import KitError
+
+_SETTINGS = Path("/etc/nvidia-container-runtime/config.toml")
+_CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
+
+
+def probe(seen: Seen) -> None:
+    with seen.trying("toolkit.version"):
+        # Toolkits before 1.11 have only the second.
+        printed = ask("nvidia-ctk", "--version") or ask("nvidia-container-cli", "--version") or ""
+        seen.note("toolkit.version", "".join(re.findall(r"\d+\.\d+\.\d+", printed)[:1]))
+    with seen.trying("toolkit.setting"):
+        seen.facts |= flat_settings("toolkit.setting", _settings())
+    files = [
+        path for folder in _CDI_FOLDERS for path in folder.glob("*") if path.suffix in (".yaml", ".json")
+    ]
+    with seen.trying("toolkit.cdi"):
+        texts = {str(path): path.read_bytes() for path in sorted(files)}
+        seen.readings["cdi"] = {
+            name: describe_cdi(text) for name, text in texts.items() if b"nvidia.com/gpu" in text
+        }
+
+
+def _settings() -> dict[str, Any]:
+    try:
+        return tomllib.loads(_SETTINGS.read_text()) if _SETTINGS.exists() else {}
+    except ValueError:
+        raise KitError("it is not valid TOML", where=_SETTINGS) from None
+
+
+def describe_cdi(text: bytes) -> dict[str, Any]:
+    """The minor number that it gives each UUID, and the files that it mounts but the host lacks."""
+    try:
+        spec = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        nodes = {
+            str(device["name"]): " ".join(node["path"] for node in device["containerEdits"]["deviceNodes"])
+            for device in spec.get("devices") or ()
+        }
+        mounted = [mount["hostPath"] for mount in (spec.get("containerEdits") or {}).get("mounts") or ()]
+        return {
+            "minors": {name: re.findall(r"/dev/nvidia(\d+)", paths) for name, paths in nodes.items()},
+            "missing": [path for path in mounted if not os.path.exists(path)],
+        }
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError):
+        return {"damaged": True}

@@ -1,0 +1,51 @@
+"""The snapshots of several hosts, in files that a user keeps."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
+
+from runner_agent.audit.snapshot import Snapshot, load_snapshot, parse_snapshot, store_snapshot, unreached
+from runner_agent.errors import InputError
+
+
+def load_all(paths: Iterable[Path]) -> list[Snapshot]:
+    by_host: dict[str, Snapshot] = {}
+    for path in paths:
+        if not (files := sorted(path.glob("[!.]*.json")) if path.is_dir() else [path]):
+            raise InputError("the folder has no snapshots", "fill it with gpu-runner audit --save", path)
+        for file in files:
+            snapshot = load_snapshot(file)
+            if by_host.setdefault(snapshot.host, snapshot) is not snapshot:
+                cause = f"this is a second snapshot of {snapshot.host}"
+                raise InputError(cause, "keep one of each host, or compare the two with audit diff", file)
+    return list(by_host.values())
+
+
+def parse_lines(lines: Iterable[str]) -> list[Snapshot]:
+    """From the playbook: for each host, a list of its name and its snapshot, if it gave one."""
+    return [
+        parse_snapshot(text, host) if text else unreached(host, "it did not answer in time")
+        for host, text in map(json.loads, filter(str.strip, lines))
+    ]
+
+
+def store_all(snapshots: Sequence[Snapshot], path: Path, *, as_folder: bool) -> None:
+    for snapshot in snapshots:
+        name = quote(snapshot.host, safe="").replace(".", "%2E", snapshot.host.startswith("."))
+        file = path / f"{name}.json" if as_folder else path
+        if "host" not in snapshot.unobserved or not file.exists():  # a host that is down keeps its last one
+            store_snapshot(snapshot, file)
+
+
+def use_as_baselines(snapshots: Sequence[Snapshot], earlier: Sequence[Snapshot], *, by_name: bool) -> None:
+    """Without `by_name`, every host is compared with the one snapshot."""
+    by_host = {
+        item.host: replace(item, readings={}, declared={}, settings={}, baseline=None) for item in earlier
+    }
+    for snapshot in snapshots:
+        snapshot.baseline = by_host.get(snapshot.host if by_name else earlier[0].host)
+        snapshot.unobserved.pop("host.baseline", None)
+        if not snapshot.baseline:
+            snapshot.unobserved["host.baseline"] = "--against has no snapshot of this host"

@@ -1,0 +1,114 @@
+"""What was seen on one host at one time, and its stored form.
+
+A fact's key is a check, such as `gpu.vbios`, and for checks of many things a colon and the subject.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from runner_agent.config import limits
+from runner_agent.config.document import read_text
+from runner_agent.config.nodes import Location
+from runner_agent.errors import InputError
+from runner_agent.files import atomic_write
+
+FORMAT = 1
+ABSENT = "absent"
+_HINT = "give a file that gpu-runner audit --save wrote"
+
+
+@dataclass
+class Snapshot:
+    host: str
+    taken: str
+    machine: str = ""  # tells one installation from another
+    fingerprint: str = ""
+    facts: dict[str, str] = field(default_factory=dict)  # what should stay as it is
+    readings: dict[str, Any] = field(default_factory=dict)  # what moves by itself, or only rules need
+    # The cause, by what was not seen: a whole group of checks, a check, a fact, or the files of a folder/.
+    unobserved: dict[str, str] = field(default_factory=dict)
+    declared: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # the inventory's, for the audit itself
+    baseline: "Snapshot | None" = None
+
+    def blind_spot(self, key: str) -> str | None:
+        """The entry of `unobserved` that covers a fact."""
+        if not self.unobserved:
+            return None
+        check = key.partition(":")[0]
+        names = ("host", group_of(check), check, key, key.rpartition("/")[0] + "/")
+        return next((name for name in names if name in self.unobserved), None)
+
+    def is_of_the_machine_of(self, other: "Snapshot") -> bool:
+        return self.machine == other.machine
+
+    def document(self) -> dict[str, Any]:
+        return {"format": FORMAT, **vars(self), "baseline": self.baseline and self.baseline.document()}
+
+
+def group_of(check: str) -> str:
+    return check.partition(".")[0]
+
+
+def subjects(facts: Mapping[str, str], check: str) -> dict[str, str]:
+    prefix = f"{check}:"
+    return {key[len(prefix) :]: value for key, value in facts.items() if key.startswith(prefix)}
+
+
+def timestamp(seconds: float | None = None) -> str:
+    moment = datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def unreached(host: str, cause: str) -> Snapshot:
+    return Snapshot(host, timestamp(), unobserved={"host": cause})
+
+
+def parse_snapshot(text: str, name: str) -> Snapshot:
+    try:
+        content = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON: {error.msg}", _HINT, Location(name, error.lineno)) from None
+    except (RecursionError, ValueError):
+        raise InputError("its values nest too deep, or a number is too long", _HINT, name) from None
+    return _from_document(content, name, may_have_baseline=True)
+
+
+def _from_document(content: Any, name: str, *, may_have_baseline: bool) -> Snapshot:
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int) or "facts" not in content:
+        raise InputError("this is not a snapshot", _HINT, name)
+    if content["format"] != FORMAT:
+        cause = f"the snapshot has format {content['format']}, and this version reads {FORMAT}"
+        raise InputError(cause, "upgrade gpu-runner-kit", name)
+    snapshot = Snapshot("", "")
+    for key in (item.name for item in fields(Snapshot) if item.name != "baseline"):
+        value = content.get(key)
+        holds_text = key in ("facts", "unobserved", "declared")
+        if type(value) is not type(getattr(snapshot, key)) or (
+            holds_text and set(map(type, content[key].values())) - {str}
+        ):
+            raise InputError(f'"{key}" is missing or damaged', _HINT, name)
+        setattr(snapshot, key, value)
+    if may_have_baseline and content.get("baseline") is not None:
+        snapshot.baseline = _from_document(content["baseline"], name, may_have_baseline=False)
+    return snapshot
+
+
+def load_snapshot(path: Path) -> Snapshot:
+    try:
+        return parse_snapshot(read_text(path, limits.MAX_SNAPSHOT_BYTES), str(path))
+    except InputError as error:
+        raise InputError(error.cause, error.hint if "upgrade" in error.hint else _HINT, error.where) from None
+
+
+def store_snapshot(snapshot: Snapshot, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        file.write(json.dumps(snapshot.document(), indent=1).encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())

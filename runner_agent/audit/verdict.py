@@ -1,0 +1,139 @@
+"""All the findings for some snapshots."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, date, datetime
+
+from runner_agent.audit import differences
+from runner_agent.audit.checks import HostFinding, Source, catalogue, check_of, finding
+from runner_agent.audit.explanations import PackageLog
+from runner_agent.audit.peers import Pool
+from runner_agent.audit.rules import apply_rules
+from runner_agent.audit.snapshot import Snapshot
+from runner_agent.audit.waivers import Waiver, waived
+
+_MOST_POOL_SUBJECTS = 10
+_NO_FACTS = ("host.", "runners")
+_NEEDS_ROOT = re.compile("only root can|no permission")
+_REMEDIES = {
+    "host": "check the connection, and that the host is provisioned",
+    "host.baseline": "run gpu-runner provision, or gpu-runner audit --local --accept on the host",
+    "host.declared": "correct the inventory",
+}
+
+
+def judge(
+    snapshots: Sequence[Snapshot], waivers: Sequence[Waiver] = (), today: date | None = None
+) -> list[HostFinding]:
+    """In the order of the hosts, and then of the checks."""
+    members = defaultdict(list)
+    for snapshot in snapshots:
+        members[_pool_of(snapshot)].append(snapshot)
+    pools = {name: Pool(hosts) for name, hosts in members.items()}
+    findings = []
+    for snapshot in snapshots:
+        pool = pools[_pool_of(snapshot)]
+        found = _of_host(snapshot, pool)
+        compared: Mapping[Source, Iterable[str]] = {
+            "declared": snapshot.declared,
+            "baseline": _recorded(snapshot),
+            "pool": pool.compared(snapshot),
+        }
+        found += _passes(snapshot, compared, {item.check for item in found})
+        findings += _finished(snapshot, found, [*waivers, *_own_waivers(snapshot)], today)
+    return findings
+
+
+def diff(before: Snapshot, after: Snapshot) -> list[HostFinding]:
+    same_machine = before.is_of_the_machine_of(after)
+    unseen = _unknowns(
+        {spot: cause for spot, cause in after.unobserved.items() if not spot.startswith(_NO_FACTS)}
+    )
+    found = [*differences.between(before, after, same_machine=same_machine), *unseen]
+    return _finished(replace(after, baseline=before if same_machine else None), found, (), None)
+
+
+def exit_status(findings: Iterable[HostFinding]) -> int:
+    statuses = {item.status for item in findings}
+    return 1 if "fail" in statuses else 3 if "unknown" in statuses else 0
+
+
+def _pool_of(snapshot: Snapshot) -> str:
+    return str(snapshot.settings.get("pool", ""))
+
+
+def _own_waivers(snapshot: Snapshot) -> list[Waiver]:
+    with suppress(TypeError):
+        return [Waiver(**entry) for entry in snapshot.settings.get("waivers", ())]
+    return []
+
+
+def _of_host(snapshot: Snapshot, pool: Pool) -> list[HostFinding]:
+    """A fact that differs is told once: against the declared state, else the baseline, else the pool."""
+    by_key = {item.key: item for item in differences.from_declared(snapshot)}
+    if baseline := snapshot.baseline:
+        for item in differences.between(
+            baseline, snapshot, same_machine=snapshot.is_of_the_machine_of(baseline)
+        ):
+            by_key.setdefault(item.key, item)
+    told = {item.check for item in by_key.values()}
+    only_in_pool = defaultdict(list)
+    for item in pool.differences(snapshot):
+        if item.key in by_key:
+            by_key[item.key] = replace(by_key[item.key], peers=item.expected)
+        elif item.subject or item.check not in told:
+            only_in_pool[item.check].append(item)
+    found = list(by_key.values())
+    for items in only_in_pool.values():
+        if len(items) > _MOST_POOL_SUBJECTS:  # as between two distributions
+            actual = f"{len(items)} differ, such as {', '.join(item.subject for item in items[:5])}"
+            remedy = "see gpu-runner audit diff, or set runner_agent_audit_pool"
+            items = [finding(items[0].check, "warn", "pool", "those of the pool", actual, remedy)]
+        found += items
+    unobserved = snapshot.unobserved
+    if not (snapshot.baseline or snapshot.declared):  # then what only root sees would not have been judged
+        unobserved = {spot: cause for spot, cause in unobserved.items() if not _NEEDS_ROOT.search(cause)}
+    return [*found, *apply_rules(snapshot), *_unknowns(unobserved)]
+
+
+def _unknowns(unobserved: Mapping[str, str]) -> Iterator[HostFinding]:
+    for spot, cause in unobserved.items():
+        remedy = _REMEDIES.get(
+            spot, "run it as root" if _NEEDS_ROOT.search(cause) else "look into that on the host"
+        )
+        yield finding(differences.key_of(spot), "unknown", "probe", "an answer", cause, remedy)
+
+
+def _recorded(snapshot: Snapshot) -> Iterable[str]:
+    if not (baseline := snapshot.baseline):
+        return ()
+    facts = baseline.facts if snapshot.is_of_the_machine_of(baseline) else differences.common_facts(baseline)
+    return (key for key in facts if check_of(key).baseline)
+
+
+def _passes(
+    snapshot: Snapshot, compared: Mapping[Source, Iterable[str]], told: set[str]
+) -> Iterator[HostFinding]:
+    """One for each check that was compared, and has no other finding."""
+    told = told | {spot.partition(":")[0] for spot in snapshot.unobserved}
+    for source, keys in compared.items():
+        for check in {key.partition(":")[0] for key in keys} - told:
+            told.add(check)
+            if not snapshot.blind_spot(check):
+                value = snapshot.facts.get(check, "no difference")
+                yield finding(check, "pass", source, value, value)
+
+
+def _finished(
+    snapshot: Snapshot, findings: list[HostFinding], waivers: Sequence[Waiver], today: date | None
+) -> list[HostFinding]:
+    log, today = PackageLog(snapshot), today or datetime.now(UTC).date()
+    order = {check: place for place, check in enumerate(catalogue())}
+    named = (replace(item, host=snapshot.host) for item in findings)
+    return sorted(
+        (item if item.status == "pass" else waived(log.explained(item), waivers, today) for item in named),
+        key=lambda item: (order.get(item.check, len(order)), item.subject),
+    )

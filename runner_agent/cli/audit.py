@@ -1,0 +1,195 @@
+"""`audit` and `audit diff`."""
+
+import json as json_text
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from runner_agent.cli.options import PATH, debug_option, inventory_options, json_option, parsed_by, together
+from runner_agent.cli.printing import print_json, print_line, say
+from runner_agent.config.values import parse_duration
+from runner_agent.errors import InputError
+
+if TYPE_CHECKING:
+    from runner_agent.audit.checks import HostFinding
+    from runner_agent.audit.snapshot import Snapshot
+
+_REPORTS = {
+    "junit": "JUnit XML",
+    "markdown": "Markdown for a job summary",
+    "prometheus": "Prometheus text",
+    "html": "a self-contained page",
+}
+_report_options = together(
+    *(
+        click.option(f"--{name}", metavar="FILE", type=PATH, help=f"Write {what}.")
+        for name, what in _REPORTS.items()
+    ),
+    json_option,
+    debug_option,
+)
+
+
+@click.group(invoke_without_command=True, subcommand_metavar="[diff A B]")
+@inventory_options(required=False)
+@click.option("--local", is_flag=True, help="Audit this machine.")
+@click.option(
+    "--from",
+    "stored",
+    metavar="PATH",
+    type=PATH,
+    multiple=True,
+    help="Judge saved snapshots: a file or a folder. Repeatable.",
+)
+@click.option("--save", metavar="PATH", type=PATH, help="Keep the snapshot in a file; with -i, in a folder.")
+@click.option("--against", metavar="PATH", type=PATH, help="Take saved snapshots as the baseline.")
+@click.option("--accept", is_flag=True, help="With --local: store the present state as the host's baseline.")
+@click.option("--waivers", metavar="FILE", type=PATH, help="Findings that are agreed to, for a time.")
+@click.option(
+    "--deadline",
+    metavar="T",
+    default="20s",
+    show_default=True,
+    callback=parsed_by(parse_duration),
+    help="For each probe and each connection.",
+)
+@click.option("--role", type=click.Choice(["observe", "provision", "timer", "playbook"]), hidden=True)
+@_report_options
+@click.pass_context
+def audit(
+    context: click.Context,
+    /,
+    local: bool,
+    stored: Sequence[Path],
+    save: Path | None,
+    against: Path | None,
+    accept: bool,
+    waivers: Path | None,
+    deadline: float,
+    role: str | None,
+    json: bool,
+    **target: Any,
+) -> None:
+    """Show where hosts have drifted, and change nothing.
+
+    Example: gpu-runner audit -i inventory.yml --html audit.html
+    """
+    reports = {name: target.pop(name) for name in _REPORTS}
+    if context.invoked_subcommand:
+        if json or any((local, stored, save, against, accept, waivers, *reports.values(), *target.values())):
+            raise InputError("these options come before diff", "write: gpu-runner audit diff A B [OPTIONS]")
+        return None
+    if role in ("observe", "provision", "timer"):
+        return _for_the_roles(role, deadline)
+    if sum(map(bool, (target["inventories"], local, stored, role))) != 1:
+        raise InputError("say what to audit", "give one of -i INV, --local and --from PATH")
+    if (any(target.values()) and not target["inventories"]) or (accept and (against or not local)):
+        raise InputError("these options do not go together", "see gpu-runner audit --help")
+    from runner_agent.audit import on_host, saved, verdict
+    from runner_agent.audit.waivers import load_waivers
+
+    agreed, earlier = load_waivers(waivers) if waivers else [], saved.load_all([against]) if against else []
+    if accept:
+        on_host.require_root()
+    if local:
+        snapshots = [on_host.local_snapshot(deadline)]
+    elif target["inventories"]:
+        from runner_agent.fleet.playbooks import Target
+        from runner_agent.fleet.snapshots import take_snapshots
+
+        snapshots = take_snapshots(Target(**target, mitogen=False), deadline)
+    else:
+        snapshots = saved.load_all(stored) if stored else saved.parse_lines(sys.stdin)
+    if accept:
+        snapshots = [_accept(snapshots[0], None)]
+    if against:
+        saved.use_as_baselines(snapshots, earlier, by_name=against.is_dir())
+    findings = verdict.judge(snapshots, agreed)
+    _print(snapshots, findings, json)
+    if save:
+        saved.store_all(snapshots, save, as_folder=not local or save.is_dir())
+    _write(snapshots, findings, reports)
+    raise SystemExit(verdict.exit_status(findings))
+
+
+@audit.command()
+@click.argument("before", metavar="A", type=PATH)
+@click.argument("after", metavar="B", type=PATH)
+@_report_options
+def diff(before: Path, after: Path, json: bool, **reports: Path | None) -> None:
+    """Compare the snapshots of two hosts, or of two dates.
+
+    Example: gpu-runner audit diff monday/g5-1.json today/g5-1.json
+    """
+    from runner_agent.audit import verdict
+    from runner_agent.audit.snapshot import load_snapshot
+
+    old, new = load_snapshot(before), load_snapshot(after)
+    findings, new.baseline = verdict.diff(old, new), old
+    print_line(f"expected: {old.host} at {old.taken}\nactual: {new.host} at {new.taken}\n")
+    _print([new], findings, json)
+    _write([new], findings, reports)
+    raise SystemExit(verdict.exit_status(findings))
+
+
+def _for_the_roles(role: str, deadline: float) -> None:
+    from runner_agent.audit import on_host
+
+    snapshot = on_host.local_snapshot(deadline)
+    if role == "observe":
+        return print_line(json_text.dumps(snapshot.document()))
+    from runner_agent.audit import verdict
+
+    on_host.require_root()
+    if role == "provision":
+        snapshot = _accept(snapshot, json_text.load(sys.stdin))
+    findings = verdict.judge([snapshot])
+    on_host.hold_slots(snapshot, findings, say)
+    if role == "timer":
+        _print([snapshot], findings, False)
+        on_host.remember(snapshot)
+    if folder := snapshot.settings.get("metrics_dir"):
+        _write([snapshot], findings, {"prometheus": Path(folder, "gpu-runner-audit.prom")})
+    return None
+
+
+def _accept(snapshot: "Snapshot", inventory: Mapping[str, Any] | None) -> "Snapshot":
+    from runner_agent.audit import differences, on_host
+    from runner_agent.audit.causes import some_of
+
+    if snapshot.baseline:
+        changes = differences.between(snapshot.baseline, snapshot, same_machine=True)
+        # What the inventory asks for is no news.
+        declared = inventory["declared"] if inventory else {}
+        if keys := [item.key for item in changes if item.status == "fail" and item.key not in declared]:
+            say(f"the new baseline accepts changes to {some_of(keys, 12)}")
+    for spot, cause in snapshot.unobserved.items():
+        if not spot.startswith(("host", "runners")):
+            say(f"warning: the new baseline has no record of {spot}: {cause}")
+    return on_host.accept(snapshot, inventory)
+
+
+def _print(snapshots: Sequence["Snapshot"], findings: Sequence["HostFinding"], as_json: bool) -> None:
+    from runner_agent.cli import audit_reports
+
+    audit_reports.print_causes(snapshots, findings)
+    if as_json:
+        print_json(audit_reports.document(snapshots, findings))
+
+
+def _write(
+    snapshots: Sequence["Snapshot"], findings: Sequence["HostFinding"], reports: Mapping[str, Path | None]
+) -> None:
+    from runner_agent.cli import audit_reports
+    from runner_agent.files import write_report
+
+    for name, path in reports.items():
+        if path and name == "html":
+            from runner_agent.cli.audit_page import page
+
+            write_report(path, page(snapshots, findings))
+        elif path:
+            write_report(path, getattr(audit_reports, name)(snapshots, findings))
