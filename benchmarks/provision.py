@@ -13,7 +13,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from runner_agent.fleet.collection import link_collection
 from tests.support import hosts
 from tests.support.fleet import Fleet
 from tests.support.images import debian_image, docker
@@ -34,24 +33,10 @@ def unchanged(fleet: Fleet) -> None:
         sys.exit(f"this run should have changed nothing: {changes}")
 
 
-def plain_ansible(fleet: Fleet) -> None:
-    env = fleet.env | {"ANSIBLE_COLLECTIONS_PATH": str(link_collection(fleet.folder).parents[2])}
-    command = [
-        sys.executable,
-        "-m",
-        "ansible",
-        "playbook",
-        "-i",
-        fleet.folder / "hosts.json",
-        "gpu_runner.kit.site",
-    ]
-    if (
-        b"changed=0"
-        not in subprocess.run(
-            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True
-        ).stdout
-    ):
-        sys.exit("this run of ansible-playbook should have changed nothing")
+def plain_ansible(fleet: Fleet, *options: str) -> None:
+    done = fleet.playbook("site", *options)
+    if done.returncode or "changed=0" not in done.stdout:
+        sys.exit(f"this run of ansible-playbook should have changed nothing: {done.stdout[-2000:]}")
 
 
 def measure(folder: Path) -> None:

@@ -21,6 +21,15 @@ def test_provision_finds_nothing_to_change(fleet):
     assert fleet.provision()["changes"] == fleet.provision("--check")["changes"] == []
 
 
+def test_a_fresh_host_audits_clean_and_drift_is_named(fleet, machine):
+    assert fleet.run("audit")["status"] == "pass"
+    machine.check_output("chmod 666 /etc/sysctl.d/80-gpu-runner.conf")
+    fleet.run("audit", status=1)
+    (found,) = [item for item in fleet.document["findings"] if item["status"] != "pass"]
+    assert (found["source"], found["subject"]) == ("declared", "/etc/sysctl.d/80-gpu-runner.conf")
+    machine.check_output("chmod 644 /etc/sysctl.d/80-gpu-runner.conf; gpu-runner audit --local")
+
+
 def test_docker_runs_with_the_hosts_own_settings_and_ours(machine):
     settings = json.loads(machine.file(DAEMON_JSON).content_string)
     assert OWN_DAEMON_SETTINGS.items() <= settings.items()

@@ -10,3 +10,8 @@
         chdir: "{{ playbook_dir }}/../.."
       loop: [[tests.doubles.repositories], [tests.support.slots, "2"]]
       changed_when: true
+
+    - name: Give the slots a disk that can fill up
+      become: true
+      ansible.builtin.shell: mkdir -p /srv/disk; mount -t tmpfs -o size=64m none /srv/disk # noqa: command-instead-of-module
+      changed_when: true

@@ -33,7 +33,9 @@ def parse_lines(lines: Iterable[str]) -> list[Snapshot]:
 
 def store_all(snapshots: Sequence[Snapshot], path: Path, *, as_folder: bool) -> None:
     for snapshot in snapshots:
-        name = quote(snapshot.host, safe="").replace(".", "%2E", snapshot.host.startswith("."))
+        name = quote(snapshot.host, safe="", errors="replace").replace(
+            ".", "%2E", snapshot.host.startswith(".")
+        )
         file = path / f"{name}.json" if as_folder else path
         if "host" not in snapshot.unobserved or not file.exists():  # a host that is down keeps its last one
             store_snapshot(snapshot, file)

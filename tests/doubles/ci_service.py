@@ -38,6 +38,7 @@ class Service:
     def __init__(self, port=0):
         self.token, self.version, self.oldest_version = TOKEN, "2.400.0", ""
         self.deprecates_at = None
+        self.forgotten = False  # GitHub knows no runner, though they go on polling
         self.faults, self.fault_rate, self.lost_after = [], 0, 30
         self.checksum, self.token_seconds, self.is_apps_claim = "", 3600, lambda _: False
         self.runners, self.jobs, self.calls, self.app_tokens = {}, [], [], []
@@ -201,7 +202,7 @@ class Service:
         if (method, rest) == ("GET", ""):
             found, more = self.page("github", call, query, "name")
             return 200, {"total_count": len(found), "runners": list(map(as_github, found))}, more
-        return self.one(method, rest, as_github, busy=422)
+        return (404, {}) if self.forgotten else self.one(method, rest, as_github, busy=422)
 
     def azure(self, call, query, headers, body):
         if headers.get("Authorization") != "Basic " + base64.b64encode(f":{self.token}".encode()).decode():

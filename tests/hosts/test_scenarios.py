@@ -20,6 +20,7 @@ pytestmark = [pytest.mark.hosts, pytest.mark.timeout(3600)]
         ("slots", "bookworm"),
         pytest.param("default", "trixie", marks=pytest.mark.slow),
         pytest.param("vendor-repositories", "bookworm", marks=pytest.mark.slow),
+        pytest.param("drift", "bookworm", marks=pytest.mark.slow),
         pytest.param("debian-driver", "bookworm", marks=pytest.mark.slow),
     ],
 )

@@ -3,7 +3,9 @@
 import json
 import os
 import subprocess
+import sys
 
+from runner_agent.fleet.collection import link_collection
 from tests.support.kit import CACHE, GPU_RUNNER
 
 
@@ -29,9 +31,28 @@ class Fleet:
         """The outcome for the first host. `hosts` has all, and `printed` what a person would have seen."""
         agent = self.start(command, *options, **variables)
         stdout, self.printed = agent.communicate()
-        assert agent.returncode == status, self.printed
-        self.hosts = json.loads(stdout)["hosts"]
+        assert status in (agent.returncode, None), self.printed
+        self.document = json.loads(stdout)
+        self.hosts = self.document["hosts"]
         return self.hosts[0]
 
     def provision(self, *options, **keywords):
         return self.run("provision", *options, **keywords)
+
+    def playbook(self, name, *options, **settings):
+        """With plain Ansible, under its default settings and those given."""
+        env = self.env | {
+            "ANSIBLE_COLLECTIONS_PATH": str(link_collection(self.folder).parents[2]),
+            **settings,
+        }
+        inventories = [f"--inventory={path}" for path in self.inventories[:-1]]
+        command = [
+            sys.executable,
+            "-m",
+            "ansible",
+            "playbook",
+            f"gpu_runner.kit.{name}",
+            *inventories,
+            *options,
+        ]
+        return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)

@@ -1,0 +1,62 @@
+"""The speed of `audit`, against `ansible-playbook --check`, and how comparing grows with the fleet.
+
+Usage: .venv/bin/python -m benchmarks.audit [host | fleet]
+The host is that of the Molecule scenario `drift`, so it needs what `scripts/test hosts` does.
+"""
+
+import statistics
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks.provision import plain_ansible, seconds
+from runner_agent.audit.snapshot import store_snapshot
+from tests.doubles.repositories import serve_inside
+from tests.support import hosts
+from tests.support.fleet import Fleet
+from tests.support.images import debian_image
+from tests.support.kit import REPOSITORY, Kit
+from tests.support.slots import install_stand_ins
+from tests.support.snapshots import healthy
+
+ROUNDS = 3
+
+
+def host(folder: Path) -> None:
+    try:
+        (container,) = hosts.create(folder, debian_image("server with a kernel"))
+        serve_inside(container)
+        install_stand_ins(container, 2)
+        fleet = Fleet(folder, REPOSITORY / "molecule/drift/settings.yml")
+        fleet.provision()
+        works = (partial(fleet.run, "audit"), partial(plain_ansible, fleet, "--check"))
+        turns = [list(map(seconds, works)) for _ in range(ROUNDS)]
+    finally:
+        hosts.destroy(folder)
+    ours, theirs = map(statistics.median, zip(*turns, strict=True))
+    print(f"audit: {ours:.1f} s, against {theirs:.1f} s; {theirs / ours:.1f} times faster (target: 10)")
+
+
+def fleet(folder: Path) -> None:
+    """Hosts of 8 GPUs and 700 packages, in one pool. Every tenth has drifted in its own way."""
+    kit, times = Kit(folder), {}
+    reports = [f"--{name}=report.{name}" for name in ("junit", "markdown", "prometheus", "html")]
+    for count in (100, 1000):
+        for number in range(count):
+            snapshot = healthy(f"host-{number}", gpus=8, packages=700)
+            if number % 10 == 0:
+                snapshot.facts[f"packages.version:package{number % 700}"] = "2.0-1"
+            store_snapshot(snapshot, kit.project / f"{count}/{number}.json")
+        work = partial(kit, "audit", f"--from={count}", "--json", *reports, status=1)
+        times[count] = statistics.median(seconds(work) for _ in range(ROUNDS))
+    ratio = times[1000] / times[100]
+    print(
+        f"100 snapshots: {times[100]:.2f} s; 1,000: {times[1000]:.2f} s, {ratio:.1f} times that (target: 12)"
+    )
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ("host", "fleet"):
+        with tempfile.TemporaryDirectory() as scratch:
+            {"host": host, "fleet": fleet}[name](Path(scratch))

@@ -1,0 +1,192 @@
+import json
+import os
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from prometheus_client.parser import text_string_to_metric_families
+
+from runner_agent.audit.snapshot import load_snapshot, store_snapshot, unreached
+from tests.doubles.gpus import uuid
+from tests.support.snapshots import healthy
+
+HOSTILE = '<script>a</script> | `b` ``` [c](http://d) \x1b[2J\x00 "e" \\ {{ f }}\n# g \ud800'
+WAIVERS = """waivers:
+  - check: packages.version
+    subject: [package0, 3.10]
+    reason: a trial
+    expires: 2999-01-31
+"""
+
+
+def audit(kit, *options, status=0):
+    findings = json.loads(kit("audit", *options, "--json", status=status).stdout)["findings"]
+    return {f"{item['check']}:{item['subject']}": item for item in findings}
+
+
+def save(kit, *snapshots):
+    for number, snapshot in enumerate(snapshots):
+        store_snapshot(snapshot, kit.project / f"saved/{number}.json")
+
+
+@pytest.fixture
+def local(kit):
+    """This machine may have troubles of its own, so only what is new counts."""
+
+    def run(*options):
+        agent = kit.start("audit", "--local", "--json", *options)
+        findings = json.loads(agent.communicate()[0])["findings"]
+        return {
+            f"{item['check']}:{item['subject']}": item["status"]
+            for item in findings
+            if item["status"] != "pass"
+        }
+
+    return run
+
+
+def test_this_machine_against_its_own_earlier_snapshot(kit, with_gpus, local):
+    gpus = with_gpus(2)
+    own = local("--save=before.json")
+    gpus.set(0, used_mib=900, utilization=70, generation=1, width=2, harmless_errors=4)
+    gpus.set(1, vbios="95", mig=1, uncorrected=1)
+    found = local("--against=before.json", "--save=after.json")
+    new = {key: status for key, status in found.items() if key not in own and key.startswith("gpu")}
+    assert new == {f"gpu.{check}:{uuid(1)}": "fail" for check in ("vbios", "mig", "health")}
+    changes = audit(kit, "diff", "before.json", "after.json", status=1)
+    assert (changes[f"gpu.mig:{uuid(1)}"]["expected"], changes[f"gpu.mig:{uuid(1)}"]["actual"]) == (
+        "off",
+        "on",
+    )
+    assert load_snapshot(kit.project / "after.json").facts["system.kernel"] == os.uname().release
+
+
+def test_a_hanging_driver_and_a_hanging_tool_are_unknown_and_the_rest_is_seen(kit, with_gpus, local):
+    gpus = with_gpus(1)
+    gpus.driver += " hangs=1"
+    gpus.save()
+    kit.write("#!/bin/sh\nexec sleep 600", "bin/patchelf").chmod(0o755)
+    kit.env["PATH"] = f"{kit.project}/bin:{kit.env['PATH']}"
+    found = local("--deadline=6s", "--save=now.json")
+    assert (found["gpu.probe:"], found["tools.probe:"]) == ("unknown", "unknown")
+    assert "system.kernel" in load_snapshot(kit.project / "now.json").facts
+
+
+def test_a_job_carries_the_fingerprint_of_the_hosts_snapshot(kit, with_gpus, local):
+    gpus = with_gpus(1)
+    first = kit.run("jobs: {a: {gpus: 1, script: ':'}}")["a"]
+    local("--save=now.json")
+    assert first["fingerprint"] == load_snapshot(kit.project / "now.json").fingerprint
+    assert f"host {first['fingerprint']}: " in first["text"]
+    gpus.driver = "595.91.07"
+    gpus.save()
+    if not Path("/sys/module/nvidia").exists():
+        assert kit.run("jobs: {a: {gpus: 1, script: ':'}}")["a"]["fingerprint"] != first["fingerprint"]
+        assert kit.report["host"]["driver"] == "595.91.07"
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_text_from_a_host_stays_text_in_every_report(kit):
+    host = healthy(HOSTILE)
+    host.facts[f"packages.version:{HOSTILE}"] = HOSTILE
+    host.readings["package_changes"] = [{"at": "2027", "command": HOSTILE, "packages": [HOSTILE]}]
+    save(kit, host, unreached("down", HOSTILE))
+    reports = [f"--{name}=out/{name}" for name in ("junit", "markdown", "prometheus", "html")]
+    assert "\x1b" not in kit("audit", "--from=saved", "--save=again", *reports, status=1).stdout
+    junit, markdown, metrics, page = ((kit.project / item.partition("=")[2]).read_text() for item in reports)
+
+    totals = ElementTree.fromstring(junit).attrib
+    assert (totals["failures"], totals["errors"]) == ("1", "1")
+    rendered = Page(MarkdownIt("js-default", {"html": True}).render(markdown))
+    assert {tag for tag, _ in rendered.tags} == {
+        "h2",
+        "h3",
+        "p",
+        "code",
+        "table",
+        "thead",
+        "tbody",
+        "tr",
+        "th",
+        "td",
+    }
+    assert [tag for tag, _ in rendered.tags].count("td") == 10
+    samples = [sample for family in text_string_to_metric_families(metrics) for sample in family.samples]
+    assert [s.labels["host"][:8] for s in samples if s.labels.get("check")] == ["<script>", "down"]
+    shown = Page(page)
+    assert "<script>a</script>" in shown.text
+    assert "script" not in dict(shown.tags)
+    places = {attributes.get("id") for _, attributes in shown.tags}
+    assert {attributes["href"][1:] for _, attributes in shown.tags if "href" in attributes} == places - {None}
+    assert len(list((kit.project / "again").iterdir())) == 2
+
+
+def test_the_grid_has_one_row_for_hosts_with_the_same_results(kit):
+    hosts = [healthy(f"host{number}") for number in range(40)]
+    hosts[7].facts["toolkit.version"] = "1.21.0"
+    save(kit, *hosts)
+    printed = kit("audit", "--from=saved", "--html=/dev/stdout", status=1).stdout
+    assert printed.count('scope="row"') == 2
+    assert printed.index('"row">host7') < printed.index("39 hosts</summary>")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_waivers_as_people_save_them(kit, encoding):
+    host = healthy()
+    host.facts |= {"packages.version:package0": "2", "packages.version:3.10": "1"}
+    save(kit, host)
+    (kit.project / "waivers.yml").write_bytes(WAIVERS.replace("\n", "\r\n").encode(encoding))
+    found = audit(kit, "--from=saved", "--waivers=waivers.yml")
+    assert found["packages.version:3.10"]["waiver"] == "a trial (until 2999-01-31)"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("    reason: a trial\n", "", 'waivers.yml:2: a waiver needs "reason"'),
+        ("2999-01-31", "", 'waivers.yml:5: a waiver needs "expires"'),
+        ("2999-01-31", "31/01/2999", 'waivers.yml:5: "31/01/2999" is not a date'),
+        ("packages.version", "package.version", 'did you mean "packages.version"?'),
+        ("subject", "host", 'did you mean "hosts"?'),
+        ("[package0, 3.10]", "[]", 'waivers.yml:3: "subject" is empty'),
+    ],
+)
+def test_a_bad_waiver_is_refused_before_any_host_is_asked(kit, old, new, message):
+    kit.write(WAIVERS.replace(old, new), "waivers.yml")
+    assert message in kit("audit", "-i", "missing.yml", "--waivers=waivers.yml", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{\n"format": 1,', "x.json:2: not valid JSON"),
+        ("[" * 100_000, "nest too deep"),
+        ('{"schema": 1, "findings": []}', "this is not a snapshot"),
+        ('{"format": 2, "facts": {}}', "upgrade gpu-runner-kit"),
+        (json.dumps(healthy().document() | {"facts": {"a": 1}}), '"facts" is missing or damaged'),
+    ],
+    ids=range(5),
+)
+def test_a_bad_snapshot_is_named(kit, text, message):
+    kit.write(text, "x.json")
+    assert message in kit("audit", "--local", "--against=x.json", status=2).stderr
+
+
+def test_a_snapshot_of_format_1_opens_whole(kit):
+    path = Path(__file__).with_name("format-1.json")
+    assert load_snapshot(path).document() == json.loads(path.read_text())
+    assert len(audit(kit, f"--from={path}")) > 30

@@ -1,0 +1,202 @@
+from collections import Counter
+from datetime import date
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runner_agent.audit.causes import by_cause
+from runner_agent.audit.checks import catalogue
+from runner_agent.audit.declared import declared_facts, satisfies
+from runner_agent.audit.snapshot import unreached
+from runner_agent.audit.verdict import diff, exit_status, judge
+from runner_agent.audit.waivers import Waiver
+from tests.support.snapshots import DRIVER, KERNEL, healthy, troubles
+
+
+def only(findings):
+    (found,) = troubles(findings).values()
+    return found
+
+
+def test_healthy_hosts_pass_every_check_that_applies_to_them():
+    findings = judge([healthy("a"), healthy("b")])
+    assert ({item.status for item in findings}, exit_status(findings)) == ({"pass"}, 0)
+    assert {item.check for item in findings} <= catalogue().keys()
+    assert {item.source for item in findings} == {"declared", "baseline", "pool", "rule"}
+    assert not any(item.check.startswith("docker") for item in findings)
+
+
+def test_a_difference_is_told_once_by_the_first_source_with_what_the_pool_has():
+    hosts = [healthy(str(number)) for number in range(8)]
+    hosts[3].declared["packages.version:package1"] = "1.0*"
+    hosts[3].facts["packages.version:package1"] = "2.0"
+    found = only(judge(hosts))
+    assert (found.host, found.source, found.status, found.peers) == (
+        "3",
+        "declared",
+        "fail",
+        "7 of 8 have 1.0-1",
+    )
+    del hosts[3].declared["packages.version:package1"]
+    assert (only(judge(hosts)).source, exit_status(judge(hosts))) == ("baseline", 1)
+    hosts[3].baseline = None
+    assert (only(judge(hosts)).expected, exit_status(judge(hosts))) == ("7 of 8 have 1.0-1", 0)
+    hosts[3].settings["pool"] = "another"
+    assert troubles(judge(hosts)) == {}
+
+
+@given(st.lists(st.sampled_from(["1", "2", "3", None, "unseen"]), min_size=2, max_size=9))
+def test_a_host_is_warned_of_unless_it_alone_has_the_commonest_value(values):
+    hosts = [healthy(str(number)) for number in range(len(values))]
+    for host, value in zip(hosts, values, strict=True):
+        host.baseline = None
+        if value == "unseen":
+            host.unobserved["docker"] = "no answer"
+        elif value:
+            host.facts["docker.version"] = value
+    counts = Counter(value for value in values if value != "unseen")
+    expected = [
+        str(number)
+        for number, value in enumerate(values)
+        if value != "unseen"
+        and any(count >= counts[value] for other, count in counts.items() if other != value)
+    ]
+    assert [host for host, source, _ in troubles(judge(hosts)) if source == "pool"] == expected
+
+
+def test_hosts_of_another_distribution_get_one_warning_for_their_packages():
+    hosts = [healthy("a"), healthy("b"), healthy("c", packages=500)]
+    assert only(judge(hosts)).actual.startswith("497 differ")
+
+
+def test_a_lost_gpu_is_one_difference():
+    host = healthy(gpus=8)
+    host.facts = {key: value for key, value in host.facts.items() if "GPU-a-3" not in key} | {
+        "gpu.count": "7"
+    }
+    assert only(judge([host])).key == "gpu.model:GPU-a-3"
+
+
+def test_what_was_not_seen_is_unknown_and_neither_drift_nor_a_pass():
+    host = healthy()
+    host.facts = {key: value for key, value in host.facts.items() if not key.startswith("gpu")}
+    del host.readings["gpus"]
+    host.unobserved["gpu"] = "no answer"
+    findings = judge([host, unreached("down", "timed out"), healthy("b")])
+    assert troubles(findings).keys() == {("a", "probe", "gpu.probe"), ("down", "probe", "host.probe")}
+    assert [item.status for item in findings if item.host == "a" and item.check.startswith("gpu")] == [
+        "unknown"
+    ]
+    assert exit_status(findings) == 3
+
+
+def test_what_the_baseline_could_not_see_is_unknown():
+    host = healthy()
+    del host.baseline.facts["access.sudo:admin"]
+    host.baseline.unobserved["access.sudo"] = "only root can read /etc/sudoers"
+    assert only(judge([host])).status == "unknown"
+
+
+def drivers(host, version):
+    host.facts.update({key: value.replace(DRIVER, version) for key, value in host.facts.items()})
+
+
+@pytest.mark.parametrize(
+    ("spoil", "check", "status"),
+    [
+        (lambda h: h.facts.update({"driver.loaded": "580.126.09"}), "driver.mismatch", "fail"),
+        (lambda h: h.facts.update({"system.next-kernel": "6.12"}), "driver.next-boot", "fail"),
+        (lambda h: h.facts.update({f"driver.module:{KERNEL}": "570.1 (open)"}), "driver.next-boot", "fail"),
+        (lambda h: h.facts.update({"fabric.version": "580.126.09"}), "fabric.in-step", "fail"),
+        (lambda h: h.facts.pop("fabric.version"), "fabric.in-step", "fail"),
+        (lambda h: h.facts.update({"toolkit.version": "1.17.7"}), "toolkit.vulnerable", "fail"),
+        (lambda h: h.facts.update({"tools.version:patchelf": "0.18 at /bin/p"}), "tools.patchelf", "fail"),
+        (lambda h: h.facts.update({"tools.version:patchelf": "0.14.3 at /bin/p"}), "tools.patchelf", "fail"),
+        (lambda h: h.readings["gpus"][0]["gpu"].update(minor=5), "toolkit.cdi", "fail"),
+        (lambda h: h.readings["gpus"].pop(), "toolkit.cdi", "fail"),
+        (lambda h: h.readings.pop("gpus"), "gpu.health", "fail"),
+        (lambda h: drivers(h, "570.195.03"), "images.driver", "fail"),
+        (
+            lambda h: h.readings["deprecations"].update({"2.400.0": "2026-12-31"}),
+            "runners.deprecation",
+            "warn",
+        ),
+        (
+            lambda h: h.readings["deprecations"].update({"2.400.0": "2026-12-01"}),
+            "runners.deprecation",
+            "fail",
+        ),
+        (lambda h: h.readings["slots"][0].update(sudo=True), "slots.sudo", "warn"),
+        (lambda h: h.facts.update({"access.sudo:gpurunner-0": "all commands"}), "slots.privileges", "fail"),
+        (lambda h: h.readings["slots"][0].update(state="quarantined"), "slots.state", "fail"),
+        (lambda h: h.readings["disks"]["/"].update(free=19 << 30), "disk.space", "warn"),
+        (lambda h: h.readings.update(disks=7), "disk.space", "unknown"),
+    ],
+)
+def test_rules(spoil, check, status):
+    host = healthy()
+    host.baseline, host.declared = None, {}
+    spoil(host)
+    found = only(judge([host]))
+    assert (found.source, found.check, found.status, bool(found.remedy)) == ("rule", check, status, True)
+
+
+def test_one_upgrade_of_many_hosts_is_one_cause_and_older_commands_explain_nothing():
+    hosts = [healthy(str(number)) for number in range(5)]
+    for host in hosts:
+        host.facts |= {f"packages.version:package{number}": "2" for number in range(3)}
+        host.readings["package_changes"] = [
+            {"at": "2026-11-01T00:00:00Z", "command": "apt install package2", "packages": ["package2"]},
+            {
+                "at": f"2026-12-02T00:00:0{host.host}Z",
+                "command": "apt upgrade",
+                "packages": ["package0", "package1"],
+            },
+        ]
+    upgrade, rest = by_cause(judge(hosts))
+    assert (upgrade.title, upgrade.when) == (
+        "after apt upgrade",
+        "2026-12-02T00:00:00Z to 2026-12-02T00:00:04Z",
+    )
+    assert [len(item.hosts) for item in upgrade.differences.values()] == [5, 5]
+    assert (rest.title, rest.when) == ("packages.version", "")
+
+
+@pytest.mark.parametrize(
+    ("hosts", "today", "status"), [("a*", 9, "warn"), ("a*", 10, "fail"), ("b*", 9, "fail")]
+)
+def test_a_waiver_holds_for_its_hosts_through_its_last_day(hosts, today, status):
+    host = healthy()
+    host.facts["packages.version:package0"] = "2"
+    waiver = Waiver("packages.*", ["package?"], [hosts], "a trial", "2027-01-09")
+    found = only(judge([host], [waiver], date(2027, 1, today)))
+    assert (found.status, bool(found.waiver), "ended" in found.remedy) == (
+        status,
+        status == "warn",
+        today == 10,
+    )
+
+
+def test_two_machines_are_compared_without_what_is_their_own():
+    other = healthy("b")
+    assert diff(healthy("a"), other) == []
+    other.facts["gpu.vbios:GPU-b-1"] = "97"
+    assert only(diff(healthy("a"), other)).actual == "96 and 97"
+    assert only(diff(healthy("b"), other)).key == "gpu.vbios:GPU-b-1"
+
+
+def test_declared_versions_and_settings():
+    facts = declared_facts([{"packages": ["a", "b=1.2-*"], "settings": {"s": {"x": {"y": None, "z": 1}}}}])
+    assert facts == {
+        "packages.version:a": "*",
+        "packages.version:b": "1.2-*",
+        "s:x.y": "absent",
+        "s:x.z": "1",
+    }
+    assert [satisfies(found, "1.2-*") for found in ("1.2-3", "5:1.2-3", "1.20-1", None)] == [
+        True,
+        True,
+        False,
+        False,
+    ]
