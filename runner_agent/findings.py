@@ -1,9 +1,11 @@
 """The one shape in which every check reports."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 FindingStatus = Literal["pass", "warn", "fail", "unknown"]
+_MOST_FAULTS = 8
 
 
 @dataclass(frozen=True)
@@ -16,3 +18,16 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.actual} ({self.remedy})" if self.remedy else self.actual
+
+
+def judged(
+    check: str, faults: Iterable[str], expected: str, remedy: str, severity: FindingStatus = "fail"
+) -> Finding:
+    """A pass, unless there are faults."""
+    if found := list(dict.fromkeys(faults)):
+        return Finding(check, severity, expected, some_of(found, _MOST_FAULTS, "; "), remedy)
+    return Finding(check, "pass", expected, expected)
+
+
+def some_of(names: Sequence[str], most: int, separator: str = ", ") -> str:
+    return separator.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -47,7 +47,3 @@ def _title(item: HostFinding) -> str:
     if item.waiver:
         return f"waived: {item.waiver}"
     return f"after {item.changed_by}" if item.changed_by else item.check
-
-
-def some_of(names: list[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

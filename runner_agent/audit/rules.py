@@ -1,15 +1,12 @@
 """Trouble ahead, which needs nothing to compare with. A rule that does not apply to a host gives nothing."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date
-from pathlib import Path
 from typing import Any
-
-import yaml
 
 from runner_agent.audit.checks import HostFinding, finding
 from runner_agent.audit.snapshot import ABSENT, Snapshot, subjects
+from runner_agent.config.faults import faults, is_bad_patchelf
 from runner_agent.config.values import format_size, version_numbers
 from runner_agent.findings import FindingStatus
 
@@ -38,11 +35,6 @@ def _judged(
     if trouble:
         return finding(key, severity, "rule", expected, actual, remedy)
     return finding(key, "pass", "rule", expected, expected)
-
-
-@functools.cache
-def _faults() -> Mapping[str, Any]:
-    return dict(yaml.safe_load(Path(__file__).with_name("faults.yml").read_bytes())["__common_faults"])
 
 
 def _running_driver(host: Snapshot) -> str:
@@ -119,7 +111,7 @@ def _fabric(host: Snapshot) -> Findings:
 @_rule("toolkit.vulnerable")
 def _vulnerable(host: Snapshot) -> Findings:
     if version := host.facts.get("toolkit.version"):
-        safe = _faults()["oldest_safe_toolkit"]
+        safe = faults()["oldest_safe_toolkit"]
         is_old = version_numbers(version) < version_numbers(safe)
         remedy = "upgrade it; older ones let a container take over the host"
         yield _judged("toolkit.vulnerable", is_old, f"{safe} or later", version, remedy)
@@ -136,9 +128,9 @@ def _cdi(host: Snapshot) -> Findings:
         yield _judged("toolkit.cdi", True, expected, "there is no file", remedy)
     minors = {card["gpu"]["uuid"]: str(card["gpu"]["minor"]) for card in host.readings.get("gpus", ())}
     for path, spec in files.items():
-        faults = ["it is not a CDI file"] if "damaged" in spec else list(_cdi_faults(spec, minors))
+        wrong = ["it is not a CDI file"] if "damaged" in spec else list(_cdi_faults(spec, minors))
         advice = "delete it" if is_ours and path.startswith("/etc") else remedy
-        yield _judged(f"toolkit.cdi:{path}", faults, expected, "; ".join(faults[:3]), advice)
+        yield _judged(f"toolkit.cdi:{path}", wrong, expected, "; ".join(wrong[:3]), advice)
 
 
 def _cdi_faults(spec: Mapping[str, Any], minors: Mapping[str, str]) -> Iterator[str]:
@@ -154,11 +146,12 @@ def _cdi_faults(spec: Mapping[str, Any], minors: Mapping[str, str]) -> Iterator[
 @_rule("tools.patchelf")
 def _patchelf(host: Snapshot) -> Findings:
     found = host.facts.get("tools.version:patchelf", "")
-    if numbers := version_numbers(found.partition(" ")[0]):
-        oldest, broken = _faults()["oldest_patchelf"], _faults()["broken_patchelf"]
-        is_bad = numbers < version_numbers(oldest) or (*numbers, 0)[:3] in map(version_numbers, broken)
-        expected = f"{oldest} or later, but not {' or '.join(broken)}"
-        yield _judged("tools.patchelf", is_bad, expected, found, "use 0.17.2; this one breaks wheels")
+    if version_numbers(version := found.partition(" ")[0]):
+        expected = (
+            f"{faults()['oldest_patchelf']} or later, but not {' or '.join(faults()['broken_patchelf'])}"
+        )
+        remedy = "use 0.17.2; this one breaks wheels"
+        yield _judged("tools.patchelf", is_bad_patchelf(version), expected, found, remedy)
 
 
 @_rule("images.driver")

@@ -158,7 +158,7 @@ def _for_the_roles(role: str, deadline: float) -> None:
 
 def _accept(snapshot: "Snapshot", inventory: Mapping[str, Any] | None) -> "Snapshot":
     from runner_agent.audit import differences, on_host
-    from runner_agent.audit.causes import some_of
+    from runner_agent.findings import some_of
 
     if snapshot.baseline:
         changes = differences.between(snapshot.baseline, snapshot, same_machine=True)

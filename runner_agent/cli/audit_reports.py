@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from runner_agent.audit.causes import WORST_FIRST, Cause, by_cause, some_of
+from runner_agent.audit.causes import WORST_FIRST, Cause, by_cause
 from runner_agent.audit.checks import HostFinding
 from runner_agent.audit.snapshot import Snapshot
 from runner_agent.cli.printing import print_line, print_table, printable
-from runner_agent.findings import FindingStatus
+from runner_agent.findings import FindingStatus, some_of
 
 HEADINGS = ("check", "against", "expected", "actual", "hosts")
 _MOST_ROWS = 20  # of one cause

@@ -1,13 +1,17 @@
 """`wheel build`, `wheel repack` and `wheel smoke`."""
 
 import os
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
+from runner_agent.cli import wheel_release
 from runner_agent.cli.options import FOLDER, PATH, debug_option, json_option, parsed_by
 from runner_agent.cli.printing import print_json, print_line, say, text_fd
 from runner_agent.config.values import format_size, parse_python_version
+from runner_agent.errors import InputError
 
 _out_option = click.option("--out", type=FOLDER, required=True, help="Where the wheel goes.")
 _python_option = click.option(
@@ -18,9 +22,9 @@ _python_option = click.option(
 )
 
 
-@click.group()
+@click.group(commands=[wheel_release.check, wheel_release.publish])
 def wheel() -> None:
-    """Build, repackage and smoke-test wheels."""
+    """Build, repackage, check, smoke-test and publish wheels."""
 
 
 @wheel.command()
@@ -28,69 +32,109 @@ def wheel() -> None:
 @_out_option
 @_python_option
 @click.option("--no-isolation", is_flag=True, help="Build with what is installed, not in a new environment.")
+@click.option(
+    "--config-setting",
+    "-C",
+    "config_settings",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="For the back end. Repeatable.",
+)
+@click.option("--ccache/--no-ccache", default=True, help="Use ccache, if it is on PATH.")
+@click.option("--name", metavar="N", help="Give the wheel this project name.")
+@click.option("--nightly", is_flag=True, help="Make the version 1.2.0.dev20261225.")
+@click.option("--date-version", is_flag=True, help="Make the version 2026.12.25.")
+@click.option(
+    "--date",
+    type=click.DateTime(["%Y-%m-%d", "%Y%m%d"]),
+    metavar="YYYY-MM-DD",
+    help="For those two. By default today, in UTC.",
+)
 @json_option
 @debug_option
-def build(project: Path, out: Path, python: str | None, no_isolation: bool, json: bool) -> None:
+def build(
+    project: Path, out: Path, no_isolation: bool, date: datetime | None, json: bool, **options: Any
+) -> None:
     """Build a wheel with the project's own back end.
 
-    Example: gpu-runner wheel build --out dist
+    Example: gpu-runner wheel build --out dist --nightly
     """
     from runner_agent.config.settings import load_settings
-    from runner_agent.wheels.build import build_wheel
+    from runner_agent.wheels.build import Build, build_wheel
 
-    built = build_wheel(project, out, python, not no_isolation, load_settings(), say)
-    size = built.stat().st_size
-    print_line(f"built {built} ({format_size(size)})")
+    if options["nightly"] + options["date_version"] not in ((1,) if date else (0, 1)):
+        raise InputError("give one of --nightly and --date-version", "see gpu-runner wheel build --help")
+    wanted = Build(isolated=not no_isolation, day=date and date.date(), **options)
+    path, cache = build_wheel(project, out, wanted, load_settings(), say)
+    size = path.stat().st_size
+    print_line(
+        f"built {path} ({format_size(size)})"
+        + ("; ccache: {hits} hits, {misses} misses".format(**cache) if cache else "")
+    )
     if json:
-        print_json({"wheels": [{"path": str(built), "bytes": size}]})
+        print_json({"wheels": [{"path": str(path), "bytes": size, "compiler_cache": cache}]})
 
 
 @wheel.command()
-@click.argument("wheels", metavar="WHEEL...", type=PATH, nargs=-1, required=True)
+@click.argument("wheels", metavar="WHEEL|URL...", nargs=-1, required=True)
 @_out_option
-@click.option("--strip-local", is_flag=True, help="Drop the local version, such as +cu126.")
-@click.option("--version", metavar="V", help="The new version.")
+@click.option("--recipe", metavar="FILE", type=PATH, help="A YAML file with any of the options below.")
 @click.option("--name", metavar="N", help="The new project name.")
+@click.option("--version", metavar="V", help="The new version.")
+@click.option("--strip-local", is_flag=True, help="Drop the local version, such as +cu126.")
+@click.option("--local", metavar="LABEL", help="The new local version, such as cu126.")
 @click.option(
     "--platform", metavar="TAG|auto", help="The new platform tag, or the oldest true manylinux one."
 )
 @click.option("--force", is_flag=True, help="Set the tag without looking at the binaries.")
+@click.option("--require", metavar="REQ", multiple=True, help="Add or replace a requirement. Repeatable.")
+@click.option("--drop-require", metavar="NAME", multiple=True, help="Remove a requirement. Repeatable.")
+@click.option("--drop-classifier", metavar="TEXT", multiple=True, help="Remove a classifier. Repeatable.")
+@click.option("--remove", metavar="GLOB", multiple=True, help="Remove files or folders. Repeatable.")
+@click.option(
+    "--replace-text", metavar="GLOB OLD NEW", nargs=3, multiple=True, help="Edit text files. Repeatable."
+)
+@click.option(
+    "--rpath", metavar="[GLOB=]PATHS", multiple=True, help="Set the search path of binaries. Repeatable."
+)
+@click.option(
+    "--replace-needed", metavar="OLD=NEW", multiple=True, help="Link to another library. Repeatable."
+)
+@click.option("--strip-debug", is_flag=True, help="Remove the binaries' debug symbols.")
+@click.option("--verify", is_flag=True, help="Check each file against its CRC and its hash in RECORD.")
+@click.option("--rehash", is_flag=True, help="Check the CRCs, and write RECORD's hashes anew.")
 @json_option
 @debug_option
-def repack(
-    wheels: tuple[Path, ...],
-    out: Path,
-    strip_local: bool,
-    version: str | None,
-    name: str | None,
-    platform: str | None,
-    force: bool,
-    json: bool,
-) -> None:
-    """Give wheels another name, version or platform, without recompressing them.
+def repack(wheels: tuple[str, ...], out: Path, recipe: Path | None, json: bool, **options: Any) -> None:
+    """Change wheels, without recompressing what stays the same.
 
     Example: gpu-runner wheel repack dist/*.whl --strip-local --platform auto --out release
     """
-    from runner_agent.wheels.repack import Changes
+    from runner_agent.wheels.changes import Changes, check_changes, load_recipe, with_options
+    from runner_agent.wheels.download import obtained
     from runner_agent.wheels.repack import repack as repack_wheels
 
+    check_changes(changes := with_options(load_recipe(recipe) if recipe else Changes(), options))
     documents = []
-    for done in repack_wheels(wheels, out, Changes(name, version, strip_local, platform, force)):
-        for warning in done.warnings:
-            say(f"warning: {done.target.name}: {warning}")
-        before, after = (
-            f"{format_size(size)}, {size:,} bytes" for size in (done.source_bytes, done.target_bytes)
-        )
-        _notice("Repackaged", f"before: {done.source.name} ({before}); after: {done.target.name} ({after})")
-        documents.append(
-            {
-                "path": str(done.target),
-                "bytes": done.target_bytes,
-                "source": str(done.source),
-                "source_bytes": done.source_bytes,
-                "warnings": done.warnings,
-            }
-        )
+    with obtained(wheels, say) as sources:
+        for given, done in zip(wheels, repack_wheels(sources, out, changes, say), strict=True):
+            for warning in done.warnings:
+                say(f"warning: {done.target.name}: {warning}")
+            before, after = (
+                f"{format_size(size)}, {size:,} bytes" for size in (done.source_bytes, done.target_bytes)
+            )
+            _notice(
+                "Repackaged", f"before: {done.source.name} ({before}); after: {done.target.name} ({after})"
+            )
+            documents.append(
+                {
+                    "path": str(done.target),
+                    "bytes": done.target_bytes,
+                    "source": str(done.source) if done.source == Path(given) else done.source.name,
+                    "source_bytes": done.source_bytes,
+                    "warnings": done.warnings,
+                }
+            )
     if json:
         print_json({"wheels": documents})
 
@@ -103,16 +147,21 @@ def repack(
 )
 @click.option("--import", "imports", metavar="MODULE", multiple=True, help="Import this. Repeatable.")
 @click.option("--script", metavar="FILE", type=PATH, help="Run this Python or .sh script.")
+@click.option("--conda", is_flag=True, help="Use a conda environment.")
+@click.option(
+    "--conda-package",
+    "conda_packages",
+    metavar="SPEC",
+    multiple=True,
+    help="Use one, with this in it. Repeatable.",
+)
+@click.option("--require-gpu", is_flag=True, help="Fail unless CUDA sees a GPU.")
+@click.option(
+    "--keep-env", "keep", metavar="NAME", multiple=True, help="Keep this variable of the build. Repeatable."
+)
 @json_option
 @debug_option
-def smoke(
-    path: Path,
-    python: str | None,
-    requirements: tuple[str, ...],
-    imports: tuple[str, ...],
-    script: Path | None,
-    json: bool,
-) -> None:
+def smoke(path: Path, json: bool, **options: Any) -> None:
     """Install a wheel into a new environment and test it: by default, by importing its packages.
 
     Example: gpu-runner wheel smoke release/*.whl --with numpy --script smoke_test.py
@@ -121,9 +170,7 @@ def smoke(
     from runner_agent.wheels.smoke import SmokeTest
     from runner_agent.wheels.smoke import smoke as smoke_test
 
-    passed = smoke_test(
-        path, SmokeTest(python, requirements, imports, script), load_settings(), say, text_fd()
-    )
+    passed = smoke_test(path, SmokeTest(**options), load_settings(), say, text_fd())
     print_line(f"{path.name} passed: {', '.join(passed)}")
     if json:
         print_json({"status": "success", "wheel": str(path), "passed": passed})

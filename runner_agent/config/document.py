@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -25,6 +26,11 @@ _QUOTE_HINT = "put the value in quotes, or on its own lines after |"
 
 def load_document(path: Path) -> Node:
     return parse_document(read_text(path), str(path))
+
+
+def load_table(path: Path) -> Any:
+    """One of the kit's own data files, as plain values."""
+    return yaml.load(path.read_bytes(), _LOADER)
 
 
 def read_text(path: Path, most_bytes: int = limits.MAX_FILE_BYTES) -> str:

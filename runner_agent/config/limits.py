@@ -14,3 +14,6 @@ MAX_MATRIX_LIST = 1_024  # values of an axis, or entries of `include` or `exclud
 MAX_JOB_IDS = 512
 MAX_JOBS = 4_096  # rows of all matrices together
 MAX_EXPANDED_BYTES = 32 << 20  # all text, with aliases and matrices expanded
+MAX_WHEEL_BYTES = 64 << 30  # packed or unpacked
+MAX_WHEEL_DIRECTORY_BYTES = 32 << 20  # the zip's list of entries: about 300,000
+MAX_WHEEL_TEXT_BYTES = 64 << 20  # a file that is read whole, such as METADATA

@@ -83,6 +83,12 @@ def nested_lease_dir(job_folder: Path) -> Path:
     return job_folder / "leases"
 
 
+def compiler_cache_dir(settings: Settings) -> Path:
+    return Path(
+        os.path.realpath(os.environ.get("CCACHE_DIR") or make_private_dir(settings.cache_dir) / "ccache")
+    )
+
+
 def make_private_dir(path: Path) -> Path:
     """Create a folder for this user alone. One that another user prepared could hold anything."""
     hint = "set GPU_RUNNER_HOME to a folder of your own"

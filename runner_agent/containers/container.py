@@ -35,6 +35,7 @@ class ContainerSpec:
     network: str | None
     attach: bool  # join the caller's standard streams to it
     terminal: bool
+    cache: Path | None = None  # writable, and shared with other jobs
 
 
 class Container:
@@ -135,7 +136,9 @@ class Container:
 
     def _create(self) -> str:
         spec, access, api = self._spec, self._spec.gpu_access, self._engine.api
-        writable = filter(None, (spec.lending.job_folder, spec.lending.borrowed))
+        writable = filter(
+            None, (spec.lending.job_folder, spec.lending.borrowed, spec.cache and str(spec.cache))
+        )
         mounts = [Mount(path, path, type="bind") for path in writable]
         mounts += [
             Mount(target, str(source), type="bind", read_only=True)

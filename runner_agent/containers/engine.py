@@ -28,6 +28,7 @@ class Image(NamedTuple):
     id: str
     name: str
     env: dict[str, str]
+    has_ccache: bool = False
 
 
 def image_environment(details: dict[str, Any]) -> dict[str, str]:

@@ -1,17 +1,20 @@
 """Finding or installing a Python, and making a fresh environment of it."""
 
 import os
+import platform
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from runner_agent import process
 from runner_agent.config.settings import Settings, make_private_dir
 from runner_agent.environments.cache import build_once
 from runner_agent.environments.conda import install_packages
 from runner_agent.environments.uv import run_uv
 from runner_agent.errors import KitError
+from runner_agent.files import scratch_name
 from runner_agent.process import Stop
 
 OLDEST_GLIBC = "2.17"
@@ -36,13 +39,10 @@ def find_python(version: str, settings: Settings, stop: Stop, say: Callable[[str
 def portable_python(version: str, settings: Settings, stop: Stop, say: Callable[[str], None]) -> Path:
     """conda-forge's interpreter. It needs only glibc, so it also runs when mounted into a container."""
     prefix = make_private_dir(settings.cache_dir) / "pythons" / version
-    specs = [f"python={version.removesuffix('t')}"]
-    if version.endswith("t"):
-        specs.append("python-freethreading")
 
     def install() -> None:
         say(f"installing Python {version} from conda packages (once)")
-        install_packages(prefix, specs, settings, stop, glibc=[OLDEST_GLIBC, "2.28"])
+        install_packages(prefix, _python_specs(version), settings, stop, glibc=[OLDEST_GLIBC, "2.28"])
 
     return build_once(prefix, install, stop) / "bin" / "python"
 
@@ -66,3 +66,27 @@ def create_environment(
         hint="pip is installed into it, which needs a package index the first time",
         stop=stop,
     )
+
+
+def create_conda_environment(
+    folder: Path, version: str | None, packages: Sequence[str], settings: Settings, say: Callable[[str], None]
+) -> None:
+    """Its files are copies, so that nothing done to them reaches the cache of packages."""
+    if not version:
+        ask: process.Argv = [
+            chosen_python(None, settings, say),
+            "-Ic",
+            "import sys; print(*sys.version_info[:2], sep='.')",
+        ]
+        version = process.run(ask, what="ask Python for its version").decode().strip()
+    glibc = platform.libc_ver()[1] or OLDEST_GLIBC
+    install_packages(folder, [*_python_specs(version), "pip", *packages], settings, Stop(), glibc=[glibc])
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            if not path.is_symlink() and path.stat().st_nlink > 1:
+                shutil.copy2(path, copy := scratch_name(path))
+                copy.replace(path)
+
+
+def _python_specs(version: str) -> list[str]:
+    return [f"python={version.removesuffix('t')}", *["python-freethreading"] * version.endswith("t")]

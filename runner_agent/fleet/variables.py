@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from runner_agent.config.document import load_table
 from runner_agent.errors import suggest
 
 Specs = Mapping[str, Mapping[str, Any]]
@@ -20,7 +19,7 @@ _FLAGS = {"gpu_runner_bake": "--bake", "gpu_runner_purge": "--purge"}
 def known_variables(collection: Path) -> dict[str, dict[str, Any]]:
     known: dict[str, dict[str, Any]] = {}
     for path in sorted((collection / "roles").glob("*/meta/argument_specs.yml")):
-        known |= yaml.safe_load(path.read_bytes())["argument_specs"]["main"]["options"]
+        known |= load_table(path)["argument_specs"]["main"]["options"]
     return known
 
 

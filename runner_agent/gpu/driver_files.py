@@ -1,6 +1,7 @@
 """Finding the driver's libraries and programs on this machine."""
 
 import ctypes
+import functools
 import os
 import shutil
 import tomllib
@@ -14,11 +15,16 @@ class DriverFiles(NamedTuple):
     programs: dict[str, Path]
 
 
+@functools.cache
+def driver_table() -> dict[str, list[str]]:
+    return tomllib.loads(Path(__file__).with_name("driver-files.toml").read_text())
+
+
 def find_driver_files() -> DriverFiles:
     """Look where this process found NVML: the rest of that driver, and no other version, lies beside it."""
     with suppress(OSError):
         ctypes.CDLL("libnvidia-ml.so.1")
-    wanted = tomllib.loads(Path(__file__).with_name("driver-files.toml").read_text())
+    wanted = driver_table()
     mapped = (line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines())
     folders = list(dict.fromkeys(Path(path).parent for path in mapped if "/libnvidia-ml.so" in path))
     # Debian keeps some of the driver in nvidia/current, and the rest two levels up.

@@ -102,6 +102,14 @@ def driver_version() -> str:
         return ""
 
 
+def cuda_version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver knows."""
+    list_gpus()
+    with suppress(pynvml.NVMLError):
+        return divmod(int(pynvml.nvmlSystemGetCudaDriverVersion()) // 10, 100)
+    return None
+
+
 def occupancy(gpu: Gpu) -> Occupancy:
     def read(handle: Any) -> Occupancy:
         memory = _memory(handle)

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
+from runner_agent.config.document import load_table
 from runner_agent.config.values import version_numbers
 
 DATA = Path(__file__).with_name("data")
@@ -25,13 +24,13 @@ class CudaRelease(NamedTuple):
 
 @functools.cache
 def packages() -> Mapping[str, Any]:
-    return dict(_load("packages.yml"))
+    return dict(load_table(DATA / "packages.yml"))
 
 
 @functools.cache
 def cuda_releases() -> tuple[CudaRelease, ...]:
     fields: dict[str, Any] = {}
-    return tuple(CudaRelease(**(fields := fields | entry)) for entry in _load("cuda.yml"))
+    return tuple(CudaRelease(**(fields := fields | entry)) for entry in load_table(DATA / "cuda.yml"))
 
 
 def cuda_release(version: str) -> CudaRelease | None:
@@ -39,7 +38,3 @@ def cuda_release(version: str) -> CudaRelease | None:
     wanted = version_numbers(version)
     known = [item for item in cuda_releases() if wanted[:1] <= version_numbers(item.since) <= wanted]
     return known[-1] if wanted and known else None
-
-
-def _load(name: str) -> Any:
-    return yaml.load((DATA / name).read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner_agent import process
-from runner_agent.config.settings import DEFAULT_PATH, Settings
+from runner_agent.config.settings import DEFAULT_PATH, Settings, compiler_cache_dir
 from runner_agent.containers import gpu_access
 from runner_agent.containers.container import Container, ContainerSpec
 from runner_agent.containers.engine import JOB_LABEL, OWNER_LABEL, UID_LABEL, Engine, Image
@@ -76,6 +76,11 @@ class ContainerExecutor:
         if settings.ca_bundle:
             read_only[_CA_MOUNT] = settings.ca_bundle
             env |= dict.fromkeys(_CA_VARIABLES, _CA_MOUNT)
+        cache = None
+        if plan.image.has_ccache:
+            (cache := compiler_cache_dir(settings)).mkdir(parents=True, exist_ok=True)
+            # The container's root writes there, and the caller must be able to go on with it.
+            env |= {"CCACHE_DIR": str(cache), "CCACHE_UMASK": "000"}
         self.base_env = env
         record = owner.record
         lending = Lending(
@@ -92,6 +97,7 @@ class ContainerExecutor:
             network=settings.network,
             attach=plan.borrowed is not None,
             terminal=plan.borrowed is not None and process.is_interactive(),
+            cache=cache,
         )
         self._container = Container(plan.engine, spec)
         self.done_fd = self._container.shell.status_fd

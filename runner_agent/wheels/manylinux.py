@@ -15,10 +15,10 @@ from typing import NamedTuple
 from runner_agent.config.values import version_numbers
 from runner_agent.errors import InputError, KitError
 from runner_agent.wheels.archive import Wheel
-from runner_agent.wheels.elf import Binary, find_binaries
+from runner_agent.wheels.elf import Binary
 
 _LINUX_TAG = re.compile(r"(linux|musllinux_\d+_\d+|manylinux_\d+_\d+|manylinux(?:1|2010|2014))_([a-z]\w*)")
-_LOADER = re.compile(r"ld-linux|ld64\.so")
+_LOADER = re.compile(r"ld-linux|ld64\.so|ld-musl|libc\.musl|libc\.so$")
 
 
 class Policy(NamedTuple):
@@ -61,11 +61,20 @@ def _is_linux_tag(tag: str) -> bool:
     }
 
 
+def watched_symbols() -> set[str]:
+    return {name for policy in policies() for names in policy.banned_symbols.values() for name in names}
+
+
+def modern_spelling(tag: str) -> str:
+    """manylinux2014 is manylinux_2_17."""
+    family, _, architecture = tag.partition("_")
+    return next((f"{item.name}_{architecture}" for item in policies() if family in item.aliases), tag)
+
+
 class Symbols:
-    def __init__(self, wheel: Wheel) -> None:
+    def __init__(self, wheel: Wheel, binaries: Sequence[Binary]) -> None:
         self._wheel = wheel
-        banned = {name for policy in policies() for names in policy.banned_symbols.values() for name in names}
-        self._binaries = list(find_binaries(wheel, banned))
+        self._binaries = binaries
         self._bundled = {
             name for item in self._binaries for name in (posixpath.basename(item.path), item.soname)
         }
@@ -130,7 +139,11 @@ class Symbols:
         return list(filter(self._is_system, binary.libraries))
 
     def _is_system(self, library: str) -> bool:
-        return library not in self._bundled and not _LOADER.match(library)
+        return library not in self._bundled and not is_loader(library)
+
+
+def is_loader(library: str) -> bool:
+    return bool(_LOADER.match(library))
 
 
 def too_new_for(family: str, architecture: str, binaries: Sequence[Binary]) -> str:

@@ -5,24 +5,47 @@ import csv
 import hashlib
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+
+_HASH = re.compile(r"sha256=[\w-]{43}|sha384=[\w-]{64}|sha512=[\w-]{86}", re.ASCII)
 
 
 def set_header(document: bytes, name: str, value: str) -> bytes:
-    headers, description = _split(document)
-    line = f"{name}: {value}".encode()
-    headers, count = re.subn(rb"(?im)^%s:[^\r\n]*" % name.encode(), lambda _: line, headers, count=1)
-    if not count:
-        headers = headers.rstrip(b"\r\n") + _newline(document) + line + _newline(document)
-    return headers + description
+    if not header_values(document, name):
+        return add_header(document, name, value)
+    return edit_headers(document, name, lambda _: value)
 
 
-def rename_requirement(document: bytes, old: str, new: str) -> bytes:
-    """An extra that includes another names its own project, and would install the old one over the new."""
+def header_values(document: bytes, name: str) -> list[str]:
+    return [_unfolded(match[1]) for match in _header(name).finditer(_split(document)[0])]
+
+
+def edit_headers(document: bytes, name: str, edit: Callable[[str], str | None]) -> bytes:
+    """`edit` gives each value's replacement, or None to remove it. One that it keeps is not rewritten."""
+
+    def edited(match: re.Match[bytes]) -> bytes:
+        if (value := edit(_unfolded(match[1]))) == _unfolded(match[1]):
+            return match[0]
+        return b"" if value is None else f"{name}: {value}".encode() + _newline(document)
+
     headers, description = _split(document)
-    spellings = "[-_.]+".join(re.split("[-_.]+", old)).encode()
-    pattern = rb"(?im)^(Requires-Dist:[ \t]*)%s(?![\w.-])" % spellings
-    return re.sub(pattern, lambda match: match[1] + new.encode(), headers) + description
+    return _header(name).sub(edited, headers) + description
+
+
+def add_header(document: bytes, name: str, value: str) -> bytes:
+    """After the others of its name, or else last."""
+    headers, description = _split(document)
+    headers += b"" if headers.endswith(b"\n") else _newline(document)
+    end = max((match.end() for match in _header(name).finditer(headers)), default=len(headers))
+    return headers[:end] + f"{name}: {value}".encode() + _newline(document) + headers[end:] + description
+
+
+def _header(name: str) -> re.Pattern[bytes]:
+    return re.compile(rb"(?im)^%s:([^\n]*(?:\n[ \t][^\n]*)*)\n?" % re.escape(name.encode()))
+
+
+def _unfolded(value: bytes) -> str:
+    return re.sub(r"\r?\n[ \t]+", " ", value.decode(errors="replace")).strip()
 
 
 def _split(document: bytes) -> tuple[bytes, bytes]:
@@ -42,17 +65,18 @@ def _newline(document: bytes) -> bytes:
     return b"\r\n" if document.partition(b"\n")[0].endswith(b"\r") else b"\n"
 
 
-def parse_record(document: bytes) -> dict[str, tuple[str, str]]:
-    """The hash and size by path, of the rows whose hash is well formed and of a kind that is allowed."""
+def read_record(document: bytes) -> dict[str, tuple[str, str]]:
+    """The hash and size by path, as they are written. A row that is cut short has them empty."""
     rows = csv.reader(io.StringIO(document.decode(errors="replace"), newline=""))
     try:
-        return {
-            row[0]: (row[1], row[2])
-            for row in rows
-            if len(row) == 3 and re.fullmatch(r"sha256=[\w-]{43}|sha384=[\w-]{64}|sha512=[\w-]{86}", row[1])
-        }
+        return {row[0]: (row[1], row[2]) if len(row) == 3 else ("", "") for row in rows if row}
     except csv.Error:
         return {}
+
+
+def algorithm_of(digest: str) -> str | None:
+    """None for a hash that is malformed, or of a kind that is not allowed."""
+    return digest[:6] if _HASH.fullmatch(digest) else None
 
 
 def format_record(rows: Iterable[tuple[str, str, str]]) -> bytes:
@@ -61,8 +85,8 @@ def format_record(rows: Iterable[tuple[str, str, str]]) -> bytes:
     return text.getvalue().encode()
 
 
-def record_hash(chunks: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
+def record_hash(chunks: Iterable[bytes], algorithm: str = "sha256") -> str:
+    digest = hashlib.new(algorithm)
     for chunk in chunks:
         digest.update(chunk)
-    return "sha256=" + base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
+    return f"{algorithm}=" + base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()

@@ -1,29 +1,28 @@
-"""Giving a wheel another name, version or platform. Untouched entries are copied still compressed."""
+"""Repackaging wheels. Untouched entries are copied still compressed."""
 
+import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.version import Version
 
+from runner_agent.config.settings import load_settings
 from runner_agent.errors import InputError, KitError
-from runner_agent.files import atomic_write
+from runner_agent.files import atomic_write, temporary_folder
 from runner_agent.wheels import metadata
-from runner_agent.wheels.archive import Wheel
-from runner_agent.wheels.names import WheelName, check_project_name, parse_version
+from runner_agent.wheels.archive import Span, Wheel
+from runner_agent.wheels.changes import Changes, check_changes
+from runner_agent.wheels.edits import Edits
+from runner_agent.wheels.names import WheelName
 from runner_agent.wheels.zip_writer import ZipWriter
 
-_SIGNATURES = ("RECORD.jws", "RECORD.p7s")  # any edit voids them
+if TYPE_CHECKING:
+    from runner_agent.wheels.scan import Scan
 
-
-class Changes(NamedTuple):
-    name: str | None = None
-    version: str | None = None
-    strip_local: bool = False
-    platform: str | None = None  # a tag, or "auto"
-    force: bool = False
+_Record = dict[str, tuple[str, str]]
 
 
 class Repacked(NamedTuple):
@@ -34,48 +33,91 @@ class Repacked(NamedTuple):
     warnings: list[str]
 
 
-def repack(sources: Sequence[Path], out: Path, changes: Changes) -> Iterator[Repacked]:
-    """Every wheel is opened and its new name settled before the first is written."""
+class _Plan(NamedTuple):
+    edits: Edits
+    name: WheelName
+    record: _Record
+    warnings: list[str]
+
+
+def repack(
+    sources: Sequence[Path], out: Path, changes: Changes, say: Callable[[str], None] = lambda _: None
+) -> Iterator[Repacked]:
+    """Every wheel is opened, edited and checked before the first is written."""
+    check_changes(changes)
     with ExitStack() as stack:
+        folder, numbers = stack.enter_context(temporary_folder("repack")), itertools.count()
         plans = []
         taken = {os.path.realpath(source): f"it would replace {source}" for source in sources}
-        for source in sources:
-            wheel = stack.enter_context(closing(Wheel(source)))
-            name, warnings = _new_name(wheel, changes)
-            place = os.path.realpath(out / name.file_name)
-            if place in taken:
-                raise InputError(
-                    f"cannot write {out / name.file_name}: {taken[place]}", "choose another --out", source
-                )
-            taken[place] = f"{source} gets that name too"
-            plans.append((wheel, name, warnings))
+        for wheel in [stack.enter_context(closing(Wheel(source))) for source in sources]:
+            plan = _plan(Edits(wheel, changes, lambda: folder / str(next(numbers))), say)
+            target = out / plan.name.file_name
+            if (place := os.path.realpath(target)) in taken:
+                raise InputError(f"cannot write {target}: {taken[place]}", "choose another --out", wheel.path)
+            taken[place] = f"{wheel.path} gets that name too"
+            plans.append(plan)
         out.mkdir(parents=True, exist_ok=True)
-        for wheel, name, warnings in plans:
-            with atomic_write(out / name.file_name) as file:
-                size = _write(wheel, name, changes, ZipWriter(file))
-            yield Repacked(wheel.path, out / name.file_name, wheel.size, size, warnings)
+        for plan in plans:
+            wheel, target = plan.edits.wheel, out / plan.name.file_name
+            with atomic_write(target) as file:
+                size = _write(plan, ZipWriter(file))
+            yield Repacked(wheel.path, target, wheel.size, size, plan.warnings)
 
 
-def _new_name(wheel: Wheel, changes: Changes) -> tuple[WheelName, list[str]]:
-    old = wheel.name
-    version = old.version if changes.version is None else parse_version(changes.version, "--version")
-    project = old.project if changes.name is None else check_project_name(changes.name, "--name")
-    platform, warnings = (
-        (old.platform, []) if changes.platform is None else _platform(wheel, changes.platform, changes.force)
+def _plan(edits: Edits, say: Callable[[str], None]) -> _Plan:
+    wheel, changes = edits.wheel, edits.changes
+    version = wheel.name.version if changes.version is None else Version(changes.version)
+    if changes.strip_local or changes.local:
+        version = Version(version.public + (f"+{changes.local}" if changes.local else ""))
+    name = wheel.name._replace(project=changes.name or wheel.name.project, version=version)
+    record = metadata.read_record(wheel.read_metadata("RECORD"))
+    warnings: list[str] = []
+    edits.remove_files()
+    edits.replace_texts()
+    if changes.edits_binaries:
+        from runner_agent.wheels.patching import Tools
+
+        edits.edit_binaries(Tools(load_settings(), say))
+    hashes = changes.verify or changes.rehash
+    looks = changes.platform and (changes.platform == "auto" or not changes.force)
+    if hashes or looks:
+        from runner_agent.wheels.scan import scan
+
+        entries = [entry for path, entry in edits.kept.items() if hashes or path not in edits.packed]
+        found = scan(wheel, entries, record if hashes else None)
+        if hashes:
+            record = _verified(wheel, record, found, changes.rehash)
+    if looks:
+        platform, warnings = _true_platform(edits, found)
+        name = name._replace(platform=platform)
+    elif changes.platform:
+        name = name._replace(platform=".".join(sorted(set(changes.platform.split(".")))))
+        warnings = [f"--force: nobody checked that the binaries fit {changes.platform}"]
+    edits.edit_metadata(name)
+    edits.deflate_the_unusual()
+    return _Plan(edits, name, record, warnings)
+
+
+def _verified(wheel: Wheel, record: _Record, found: "Scan", rehash: bool) -> _Record:
+    for path, digest in sorted(found.digests.items()):
+        recorded = record.get(path, ("", ""))[0]
+        if not rehash and metadata.algorithm_of(recorded) and recorded != digest:
+            hint = "if it was edited on purpose, pass --rehash"
+            raise KitError(f"{path} does not match its hash in RECORD", hint, wheel.path)
+    return {path: (digest, str(wheel.entries[path].file_size)) for path, digest in found.digests.items()}
+
+
+def _true_platform(edits: Edits, found: "Scan") -> tuple[str, list[str]]:
+    from runner_agent.wheels.manylinux import Symbols
+
+    wheel, wanted = edits.wheel, edits.changes.platform or ""
+    for path, cause in sorted(found.damaged.items()):
+        hint = "build it again, or pass --force with a tag of your choice"
+        raise InputError(f"{path} is a damaged ELF file: {cause}", hint, wheel.path)
+    symbols = Symbols(
+        wheel, sorted({item.path: item for item in (*found.binaries, *edits.binaries)}.values())
     )
-    version = Version(version.public) if changes.strip_local else version
-    return old._replace(project=project, version=version, platform=platform), warnings
-
-
-def _platform(wheel: Wheel, wanted: str, force: bool) -> tuple[str, list[str]]:
-    from runner_agent.wheels.manylinux import Symbols, check_platform_spelling
-
-    tags = sorted(set(check_platform_spelling(wanted, "--platform").split(".")))
-    if force and wanted != "auto":
-        return ".".join(tags), [f"--force: nobody checked that the binaries fit {wanted}"]
-    symbols = Symbols(wheel)
-    if wanted == "auto":
-        tags = symbols.oldest_platform().split(".")
+    tags = sorted(set((symbols.oldest_platform() if wanted == "auto" else wanted).split(".")))
     for tag in tags:
         if objection := symbols.objection(tag):
             hint = "use --platform auto for the oldest true tag, build on an older system, or pass --force"
@@ -84,49 +126,39 @@ def _platform(wheel: Wheel, wanted: str, force: bool) -> tuple[str, list[str]]:
     return ".".join(tags), [f"the driver or a dependency must provide {outside}"] if outside else []
 
 
-def _write(wheel: Wheel, name: WheelName, changes: Changes, writer: ZipWriter) -> int:
-    old_info, new_info = wheel.dist_info, f"{name.stem}.dist-info"
-    edited = _edited_metadata(wheel, name, changes)
-    recorded = metadata.parse_record(wheel.read_metadata("RECORD"))
-    left_out = {f"{old_info}/{file}" for file in ("RECORD", *_SIGNATURES)}
+def _write(plan: _Plan, writer: ZipWriter) -> int:
+    edits, wheel, stem = plan.edits, plan.edits.wheel, plan.name.stem
     rows = []
     written: set[str] = set()
     # The dist-info folder goes last, where installers that read over HTTP look for it.
-    for entry in sorted(wheel.entries.values(), key=lambda entry: entry.filename.startswith(f"{old_info}/")):
-        if entry.filename in left_out:
-            continue
-        path = _renamed(entry.filename, name)
-        if path in written:
+    info = f"{wheel.dist_info}/"
+    for old, entry in sorted(edits.kept.items(), key=lambda item: item[0].startswith(info)):
+        if (path := _renamed(old, stem)) in written:
             raise InputError(f"two of its entries would both become {path}", "build it again", wheel.path)
         written.add(path)
-        if (contents := edited.get(entry.filename)) is not None:
-            writer.add_contents(path, entry, contents)
-            rows.append((path, metadata.record_hash([contents]), str(len(contents))))
+        if (text := edits.texts.get(old)) is not None:
+            writer.add_contents(path, entry, text)
+            rows.append((path, metadata.record_hash([text]), str(len(text))))
             continue
-        writer.add_compressed(path, entry, wheel.compressed(entry))
-        if not entry.is_dir():
-            digest, size = recorded.get(entry.filename, ("", ""))
-            if size != str(entry.file_size):
+        if packed := edits.packed.get(old):
+            entry, digest = packed.entry, packed.digest
+            with open(packed.file, "rb") as file:
+                writer.add_compressed(path, entry, Span(file.fileno(), 0, entry.compress_size))
+        else:
+            writer.add_compressed(path, entry, wheel.span(entry))
+            digest, size = plan.record.get(old, ("", ""))
+            if size != str(entry.file_size) or not metadata.algorithm_of(digest):
                 digest = metadata.record_hash(wheel.contents(entry))
+        if not path.endswith("/"):
             rows.append((path, digest, str(entry.file_size)))
-    record = metadata.format_record([*rows, (f"{new_info}/RECORD", "", "")])
-    writer.add_contents(f"{new_info}/RECORD", wheel.entries[f"{old_info}/RECORD"], record)
+    record = metadata.format_record([*rows, (f"{stem}.dist-info/RECORD", "", "")])
+    writer.add_contents(f"{stem}.dist-info/RECORD", wheel.entries[f"{info}RECORD"], record)
     return writer.finish()
 
 
-def _edited_metadata(wheel: Wheel, name: WheelName, changes: Changes) -> dict[str, bytes]:
-    core = metadata.set_header(wheel.read_metadata("METADATA"), "Version", str(name.version))
-    if changes.name is not None:
-        core = metadata.set_header(core, "Name", changes.name)
-        core = metadata.rename_requirement(core, wheel.name.project, changes.name)
-    tags = metadata.set_tags(wheel.read_metadata("WHEEL"), name.tags())
-    return {f"{wheel.dist_info}/METADATA": core, f"{wheel.dist_info}/WHEEL": tags}
-
-
-def _renamed(path: str, name: WheelName) -> str:
+def _renamed(path: str, stem: str) -> str:
     """Left stale, a data folder makes uv install its scripts into site-packages."""
     top, slash, rest = path.partition("/")
-    for suffix in (".dist-info", ".data"):
-        if slash and top.endswith(suffix):
-            return f"{name.stem}{suffix}/{rest}"
+    if slash and top.endswith((".dist-info", ".data")):
+        return f"{stem}.{top.rpartition('.')[2]}/{rest}"
     return path

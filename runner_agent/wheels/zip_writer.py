@@ -3,16 +3,36 @@
 Headers are always made afresh: copied ones carry data descriptors and Zip64 fields that PyPI and uv refuse.
 """
 
+import io
+import os
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from copy import copy
-from typing import BinaryIO
+from typing import IO, BinaryIO
+
+from runner_agent.files import write_all
+from runner_agent.wheels.archive import Span
 
 _MAX_16, _MAX_32 = 0xFFFF, 0xFFFFFFFF
 _UTF8_FLAG = 0x800
 _DEFLATE_VERSION, _ZIP64_VERSION = 20, 45
+_CHUNK = 1 << 20
+_COMMON = struct.Struct("<5H3IH")
+_ENDING = struct.Struct("<4H2I")
+
+
+def deflate(chunks: Iterable[bytes], like: zipfile.ZipInfo, target: IO[bytes]) -> zipfile.ZipInfo:
+    """With zlib, which packs tighter than ISA-L. Gives `like` with the new sizes and checksum."""
+    entry, deflater = copy(like), zlib.compressobj(wbits=-15)
+    entry.compress_type, entry.CRC, entry.file_size, entry.compress_size = zipfile.ZIP_DEFLATED, 0, 0, 0
+    for chunk in chunks:
+        entry.CRC, entry.file_size = zlib.crc32(chunk, entry.CRC), entry.file_size + len(chunk)
+        entry.compress_size += target.write(deflater.compress(chunk))
+    entry.compress_size += target.write(deflater.flush())
+    return entry
 
 
 class ZipWriter:
@@ -20,9 +40,25 @@ class ZipWriter:
         self._file = file
         self._offset = 0
         self._directory: list[bytes] = []
+        self._waiting: list[bytes] = []
+        self._written = 0
 
-    def add_compressed(self, name: str, entry: zipfile.ZipInfo, chunks: Iterable[bytes]) -> None:
-        """Add an entry with the method, sizes, checksum, time and mode of `entry`."""
+    def add_compressed(self, name: str, entry: zipfile.ZipInfo, data: Span) -> None:
+        self._add_header(name, entry)
+        fd, position, left = data
+        if left > _CHUNK // 4:
+            self._flush()
+            with suppress(OSError):  # not every pair of file systems can
+                while left and (sent := os.sendfile(self._file.fileno(), fd, position, left)):
+                    position, left, self._offset = position + sent, left - sent, self._offset + sent
+        while left:
+            if not (chunk := os.pread(fd, min(left, _CHUNK), position)):
+                raise OSError(f"{name} shrank while it was being read")
+            position, left = position + len(chunk), left - len(chunk)
+            self._write(chunk)
+
+    def _add_header(self, name: str, entry: zipfile.ZipInfo) -> None:
+        """With the method, sizes, checksum, time and mode of `entry`."""
         encoded = name.encode()
         sizes = (
             [entry.file_size, entry.compress_size]
@@ -34,8 +70,7 @@ class ZipWriter:
         central_extra = _zip64_extra(sizes + ([self._offset] if self._offset >= _MAX_32 else []))
         version = _ZIP64_VERSION if central_extra else _DEFLATE_VERSION
         year, month, day, hour, minute, second = entry.date_time
-        common = struct.pack(
-            "<5H3IH",
+        common = _COMMON.pack(
             version,
             0 if name.isascii() else _UTF8_FLAG,
             entry.compress_type,
@@ -46,22 +81,15 @@ class ZipWriter:
             _MAX_32 if sizes else entry.file_size,
             len(encoded),
         )
-        ending = struct.pack(
-            "<4H2I", len(central_extra), 0, 0, 0, entry.external_attr, min(self._offset, _MAX_32)
-        )
+        ending = _ENDING.pack(len(central_extra), 0, 0, 0, entry.external_attr, min(self._offset, _MAX_32))
         self._directory.append(
             b"PK\1\2" + bytes([version, entry.create_system]) + common + ending + encoded + central_extra
         )
         self._write(b"PK\3\4" + common + struct.pack("<H", len(local_extra)) + encoded + local_extra)
-        for chunk in chunks:
-            self._write(chunk)
 
     def add_contents(self, name: str, like: zipfile.ZipInfo, contents: bytes) -> None:
-        deflated = zlib.compress(contents, wbits=-15)
-        entry = copy(like)
-        entry.compress_type, entry.CRC = zipfile.ZIP_DEFLATED, zlib.crc32(contents)
-        entry.file_size, entry.compress_size = len(contents), len(deflated)
-        self.add_compressed(name, entry, [deflated])
+        self._add_header(name, deflate([contents], like, packed := io.BytesIO()))
+        self._write(packed.getvalue())
 
     def finish(self) -> int:
         """Write the directory, and return the archive's size."""
@@ -79,11 +107,18 @@ class ZipWriter:
             b"PK\5\6"
             + struct.pack("<4H2IH", 0, 0, count, count, min(end - start, _MAX_32), min(start, _MAX_32), 0)
         )
+        self._flush()
         return self._offset
 
     def _write(self, data: bytes) -> None:
-        self._file.write(data)
+        self._waiting.append(data)
         self._offset += len(data)
+        if self._offset - self._written > _CHUNK:
+            self._flush()
+
+    def _flush(self) -> None:
+        write_all(self._file.fileno(), b"".join(self._waiting))
+        self._waiting, self._written = [], self._offset
 
 
 def _zip64_extra(values: list[int]) -> bytes:

@@ -101,6 +101,11 @@ int nvmlSystemGetDriverVersion(char *out, unsigned size) {
     snprintf(out, size, "580.178.04");
     return OK;
 }
+int nvmlSystemGetCudaDriverVersion(int *out) {
+    Line line;
+    *out = read_line(0, &line) ? number(&line, "cuda", 13000) : 13000;
+    return OK;
+}
 int nvmlDeviceGetMinorNumber(void *handle, unsigned *out) { GPU(); *out = number(&gpu, "minor", 0); return OK; }
 int nvmlDeviceGetCudaComputeCapability(void *handle, int *major, int *minor) {
     GPU(); *major = number(&gpu, "capability", 86) / 10; *minor = number(&gpu, "capability", 86) % 10; return OK;

@@ -7,7 +7,7 @@ from runner_agent.process import Stop
 from tests.support.kit import CACHE
 
 
-def conda_program(package):
+def conda_program(package, name=None):
     folder, settings = CACHE / package, load_settings({"GPU_RUNNER_CACHE_DIR": str(CACHE)})
     build_once(folder, lambda: install_packages(folder, [package], settings, Stop(), glibc=["2.28"]), Stop())
-    return next(path for path in sorted(folder.rglob(package)) if path.is_file())
+    return next(path for path in sorted(folder.rglob(name or package)) if path.is_file())

@@ -11,7 +11,14 @@ from installer.sources import WheelFile
 
 
 def make_wheel(
-    folder, files, name="demo", version="1.0+cu126", tag="py3-none-any", metadata=None, wheel=None
+    folder,
+    files,
+    name="demo",
+    version="1.0+cu126",
+    tag="py3-none-any",
+    metadata=None,
+    wheel=None,
+    method=zipfile.ZIP_DEFLATED,
 ):
     info = f"{name}-{version}.dist-info"
     metadata = (
@@ -26,11 +33,24 @@ def make_wheel(
             contents = contents.encode() if isinstance(contents, str) else contents
             header = zipfile.ZipInfo(entry, (2024, 5, 6, 7, 8, 10))
             header.external_attr = (0o100755 if "/scripts/" in entry else 0o100644) << 16
-            archive.writestr(header, contents, zipfile.ZIP_DEFLATED, compresslevel=1)
+            archive.writestr(header, contents, method, compresslevel=1)
             digest = base64.urlsafe_b64encode(hashlib.sha256(contents).digest()).rstrip(b"=").decode()
             csv.writer(record).writerow([entry, f"sha256={digest}", len(contents)])
         archive.writestr(f"{info}/RECORD", record.getvalue() + f"{info}/RECORD,,\n")
     return path
+
+
+def rewritten(path, changes):
+    """With other contents, or None for none, and the old RECORD."""
+    entries = contents(path) | changes
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in (name for name in entries if entries[name] is not None):
+            archive.writestr(name, entries[name])
+    return path
+
+
+def core(*lines, name="demo", version="1.0"):
+    return "\n".join(["Metadata-Version: 2.4", f"Name: {name}", f"Version: {version}", *lines, ""])
 
 
 def validate(path):

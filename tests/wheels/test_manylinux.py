@@ -3,7 +3,8 @@ import platform
 import pytest
 
 from runner_agent.errors import KitError
-from runner_agent.wheels.repack import Changes, repack
+from runner_agent.wheels.changes import Changes
+from runner_agent.wheels.repack import repack
 from tests.support.wheels import contents, library_needing, make_wheel
 
 ARCH = platform.machine()

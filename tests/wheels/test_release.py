@@ -1,7 +1,6 @@
 """Whole releases, with real compilers and real wheels."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -38,13 +37,6 @@ def test_the_example_fails_when_its_leased_gpu_cannot_run_the_kernel(kit, with_g
         ("failure", 1),
     ]
     assert "CUDA failed" in jobs["smoke"]["text"]
-
-
-def test_a_failed_build_leaves_no_wheel(kit):
-    assert "no pyproject.toml" in kit("wheel", "build", "--out=dist", status=2).stderr
-    kit.write("raise SystemExit('no compiler')", "setup.py")
-    assert "no compiler" in kit("wheel", "build", "--out=dist", status=1).stderr
-    assert os.listdir(kit.project / "dist") == []
 
 
 def test_a_job_downloads_torch_and_repackages_it(kit):

@@ -13,10 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from uv import find_uv_bin
 
-from runner_agent.errors import InputError
+from runner_agent.errors import InputError, KitError
 from runner_agent.wheels.archive import Wheel
-from runner_agent.wheels.repack import Changes, repack
-from tests.support.wheels import contents, make_wheel, validate
+from runner_agent.wheels.changes import Changes
+from runner_agent.wheels.checks import Demands, check_wheels
+from runner_agent.wheels.checks.pypi_zip import zip_faults
+from runner_agent.wheels.repack import repack
+from tests.support.wheels import contents, make_wheel, rewritten, validate
 
 FILES = {
     "demo/__init__.py": "VALUE = 1\n" * 500,
@@ -28,6 +31,8 @@ FILES = {
 
 def repacked(source, **changes):
     (done,) = repack([source], source.parent / "out", Changes(**changes))
+    with closing(Wheel(done.target)) as wheel:
+        assert list(zip_faults(wheel)) == []
     return done.target
 
 
@@ -182,13 +187,31 @@ def test_entries_and_offsets_past_4_gib(tmp_path):
 paths = st.text("ab ,\"'é+", min_size=1, max_size=5).map("demo/{}".format)
 
 
-@settings(max_examples=50)
-@given(st.dictionaries(paths, st.binary(max_size=200), max_size=5))
-def test_any_files_come_through_unchanged(files):
+versions = st.from_regex(
+    r"([12]!)?0?[0-9](\.[0-9]{1,2}){0,2}(-?rc1)?(\.post2)?(\.dev3)?(\+[a-c][.-]?[0-9])?", fullmatch=True
+)
+methods = st.sampled_from([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+
+
+@settings(max_examples=80)
+@given(
+    st.dictionaries(paths, st.binary(max_size=200), max_size=5),
+    st.from_regex(r"[A-Za-z]([-_.]{0,2}[a-z0-9]){0,3}", fullmatch=True),
+    versions,
+    methods,
+    st.booleans(),
+)
+def test_any_files_come_through_unchanged_into_a_wheel_that_passes_its_checks(
+    files, name, version, method, verify
+):
     with tempfile.TemporaryDirectory() as folder:
-        target = repacked(make_wheel(Path(folder), files), version="2")
+        source = make_wheel(Path(folder), FILES | files, method=method)
+        target = repacked(source, name=name, version=version, verify=verify)
         validate(target)
         assert files.items() <= contents(target).items()
+        assert {item.status for item in check_wheels([target], Demands()).findings} == {"pass"}
+        again = repack([target], Path(folder, "again"), Changes(name=name))
+        assert next(again).target.read_bytes() == target.read_bytes()
 
 
 @settings(max_examples=400)
@@ -202,6 +225,8 @@ def test_a_corrupted_archive_is_repacked_or_is_a_clear_error(edits):
         source.write_bytes(data)
         with suppress(InputError):
             assert repacked(source, strip_local=True, platform="auto").exists()
+        with suppress(InputError):
+            assert check_wheels([source], Demands(for_pypi=True)).findings
         assert not list(Path(folder).glob("out/.*"))
 
 
@@ -214,3 +239,46 @@ def test_extras_that_name_the_project_follow_its_new_name(tmp_path):
         b": new[a]; extra == 'all'\nRequires-Dist: my-demo-tools\n"
         in contents(target)["new-1.dist-info/METADATA"]
     )
+
+
+def test_pins_of_the_project_itself_follow_its_new_version(tmp_path):
+    lines = "Name: demo\nVersion: 1+a\nRequires-Dist: demo[a] (==1+a) ; extra == 'all'\n"
+    lines += "Requires-Dist: other==1+a\n"
+    target = repacked(make_wheel(tmp_path, {}, version="1+a", metadata=lines), version="2", local="cu126")
+    assert (
+        b"demo[a] (==2+cu126) ; extra == 'all'\nRequires-Dist: other==1+a\n"
+        in contents(target)["demo-2+cu126.dist-info/METADATA"]
+    )
+
+
+def test_contents_are_compared_with_record_only_when_asked(tmp_path):
+    source = rewritten(make_wheel(tmp_path, {"demo.py": "a = 1"}), {"demo.py": "a = 2"})
+    assert repacked(source, strip_local=True).exists()
+    with pytest.raises(KitError, match=r"demo\.py does not match its hash"):
+        repacked(source, version="2", verify=True)
+    validate(repacked(source, version="3", rehash=True))
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "cause"),
+    [
+        (lambda data: data.rindex(b"PK\5\6") + 12, b"\xff\xff\xff\x02", "list of entries is larger"),
+        (lambda data: data.index(b"demo.py"), b"D", "not where the archive's directory says"),
+    ],
+)
+def test_a_directory_that_is_huge_or_lies_is_refused(tmp_path, place, value, cause):
+    source = make_wheel(tmp_path, {"demo.py": ""})
+    data = bytearray(source.read_bytes())
+    data[place(data) : place(data) + len(value)] = value
+    source.write_bytes(bytes(60 << 20) + data)
+    with pytest.raises(InputError, match=cause):
+        repacked(source, strip_local=True)
+
+
+def test_contents_past_the_limit_are_refused_unread(tmp_path):
+    source = make_wheel(tmp_path, {})
+    with zipfile.ZipFile(source, "a") as archive:
+        archive.writestr("bomb", "x", zipfile.ZIP_DEFLATED)
+        archive.getinfo("bomb").file_size = 65 << 30
+    with pytest.raises(InputError, match="more than 64 GiB"):
+        repacked(source, strip_local=True)

@@ -5,7 +5,7 @@ import pytest
 
 from runner_agent.wheels.archive import Wheel
 from runner_agent.wheels.smoke import top_level_modules
-from tests.support.wheels import make_wheel
+from tests.support.wheels import core, make_wheel
 
 
 @pytest.mark.parametrize(
@@ -67,3 +67,48 @@ def test_dependencies_come_from_pips_extra_index(kit):
     wheel = make_wheel(kit.project, {"demo.py": "from six import OURS"})
     done = kit("wheel", "smoke", wheel, "--with=six==1", env={"PIP_EXTRA_INDEX_URL": kit.shared.as_uri()})
     assert "passed: import demo" in done.stdout
+
+
+@pytest.mark.parametrize("kind", [[], ["--conda"]], ids=["uv", "conda"])
+def test_python_3_7_and_a_job_that_spoils_its_files_spoils_no_other(kit, tmp_path, kind):
+    path = make_wheel(tmp_path, {"demo.py": ""}, version="1.0", metadata=core("Requires-Dist: six"))
+    modules = "six, this" if kind else "six,"
+    script = f"""
+        import sys, {modules.rstrip(",")}
+        assert sys.version_info[:2] == (3, 7)
+        for module in {modules}:
+            with open(module.__file__, "r+") as file:
+                assert "spoilt" not in file.read()
+                file.write("# spoilt")
+    """
+    kit.write(script, "spoil.py")
+    for _ in range(2):
+        kit(
+            "wheel",
+            "smoke",
+            path,
+            "--python=3.7",
+            "--script=spoil.py",
+            *kind,
+            env={"UV_LINK_MODE": "hardlink"},
+        )
+
+
+def test_the_builds_variables_are_gone_but_the_driver_is_still_found(kit, tmp_path, nvml_library):
+    kit.write('echo "$LD_LIBRARY_PATH|$CUDA_HOME|$CFLAGS|$OTHER|"', "show.sh")
+    env = {
+        "LD_LIBRARY_PATH": f"/build/lib:{nvml_library}",
+        "CUDA_HOME": "/cuda",
+        "CFLAGS": "-g",
+        "OTHER": "a",
+    }
+    done = kit("wheel", "smoke", make_wheel(tmp_path, {}), "--script=show.sh", "--keep-env=CFLAGS", env=env)
+    assert f"{nvml_library}||-g|a|" in done.stdout
+
+
+def test_a_required_gpu_that_is_missing_is_a_failure(kit, tmp_path):
+    path, hidden = make_wheel(tmp_path, {"demo.py": ""}), {"CUDA_VISIBLE_DEVICES": ""}
+    assert (
+        "cannot find the GPU that is required"
+        in kit("wheel", "smoke", path, "--require-gpu", status=1, env=hidden).stderr
+    )

@@ -11,9 +11,7 @@ __build_tools_files:
 
 __build_tools_declared:
   packages: "{{ __build_tools_packages }}"
-  files: >-
-    {{ dict(__build_tools_files.values()
-            | zip(query('ansible.builtin.template', *([role_path ~ '/templates'] | product(__build_tools_files) | map('join', '/'))))) }}
+  templates: "{{ __build_tools_files }}"
   facts:
     images.present: "{{ dict(build_tools_images | product(['present'])) }}"
     tools.version:

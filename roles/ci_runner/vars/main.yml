@@ -16,9 +16,8 @@ __ci_runner_packages: >-
 __ci_runner_declared: "{{ __ci_runner_state if __common_serves_pools else {'facts': {'kit.file': {'/etc/gpu-runner/pools.json': 'absent'}}} }}"
 __ci_runner_state:
   packages: "{{ __ci_runner_packages }}"
-  files: >-
-    {{ dict(__ci_runner_units | map('regex_replace', '^', '/etc/systemd/system/')
-            | zip(query('ansible.builtin.template', *([role_path ~ '/templates/'] | product(__ci_runner_units, ['.j2']) | map('join'))))) }}
+  templates: >-
+    {{ dict(__ci_runner_units | map('regex_replace', '$', '.j2') | zip(__ci_runner_units | map('regex_replace', '^', '/etc/systemd/system/'))) }}
   settings:
     slots.setting: "{{ __ci_runner_plan.settings }}"
   facts:

@@ -37,14 +37,14 @@ __container_runtime_pin: |
   Pin: version {{ container_runtime_toolkit_version }}-*
   Pin-Priority: 1001
 
-__container_runtime_toolkit_files: >-
-  {{ {'/etc/systemd/system/gpu-runner-cdi.service': lookup('ansible.builtin.template', role_path ~ '/templates/gpu-runner-cdi.service.j2')}
-     | combine({'/etc/apt/preferences.d/00-gpu-runner-container-toolkit': __container_runtime_pin} if __common_apt else {}) }}
 __container_runtime_declared:
   packages: "{{ __container_runtime_packages + (__container_runtime_toolkit_set if __container_runtime_toolkit_wanted else []) }}"
+  templates:
+    docker-drop-in.j2: "{{ __container_runtime_drop_in }}"
+    gpu-runner-cdi.service.j2: "{{ '/etc/systemd/system/gpu-runner-cdi.service' if __container_runtime_toolkit_wanted else '' }}"
   files: >-
-    {{ {__container_runtime_drop_in: lookup('ansible.builtin.template', role_path ~ '/templates/docker-drop-in.j2')}
-       | combine(__container_runtime_toolkit_files if __container_runtime_toolkit_wanted else {}) }}
+    {{ {'/etc/apt/preferences.d/00-gpu-runner-container-toolkit': __container_runtime_pin}
+       if __container_runtime_toolkit_wanted and __common_apt else {} }}
   settings:
     docker.setting: "{{ __container_runtime_settings }}"
   facts:

@@ -65,10 +65,11 @@ __host_base_scratch_files:
   /usr/local/sbin/gpu-runner-scratch: "{{ lookup('ansible.builtin.file', role_path ~ '/files/scratch.py', rstrip=false) }}"
 __host_base_declared:
   packages: "{{ __host_base_packages }}"
+  templates:
+    apt-proxy.j2: "{{ '/etc/apt/apt.conf.d/80gpu-runner-proxy' if __common_apt else '' }}"
   files: >-
     {{ __host_base_files | combine(
          {'/etc/gpu-runner/environment.d/network.conf': __host_base_environment_file},
-         {'/etc/apt/apt.conf.d/80gpu-runner-proxy': lookup('ansible.builtin.template', role_path ~ '/templates/apt-proxy.j2')} if __common_apt else {},
          {__common_platform.ca_dir ~ '/gpu-runner.crt': __host_base_certificates_text} if host_base_ca_certificates else {},
          __host_base_scratch_files if host_base_scratch_disks else {}) }}
   facts:

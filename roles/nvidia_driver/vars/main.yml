@@ -32,11 +32,12 @@ __nvidia_driver_units: "{{ __nvidia_driver_services | map('regex_replace', '$', 
 __nvidia_driver_state:
   packages: >-
     {{ __nvidia_driver_plan.packages | map('regex_replace', '$', '=' ~ __nvidia_driver_plan.version) + __nvidia_driver_plan.tools + ['dkms'] }}
+  templates:
+    modprobe.conf.j2: "{{ __nvidia_driver_options_file }}"
+    apt-pin.j2: "{{ __nvidia_driver_pin_file if __common_apt else '' }}"
   files: >-
-    {{ {__nvidia_driver_options_file: lookup('ansible.builtin.template', role_path ~ '/templates/modprobe.conf.j2'),
-        '/etc/modules-load.d/gpu-runner-nvidia.conf': __nvidia_driver_boot_modules}
-       | combine({__nvidia_driver_pin_file: lookup('ansible.builtin.template', role_path ~ '/templates/apt-pin.j2'),
-                  '/etc/apt/apt.conf.d/80gpu-runner-nvidia': __nvidia_driver_blacklist} if __common_apt else {}) }}
+    {{ {'/etc/modules-load.d/gpu-runner-nvidia.conf': __nvidia_driver_boot_modules}
+       | combine({'/etc/apt/apt.conf.d/80gpu-runner-nvidia': __nvidia_driver_blacklist} if __common_apt else {}) }}
   facts:
     driver.installed: "{{ __nvidia_driver_plan.version or '*' }}"
     driver.loaded: "{{ none if __common_host.container else __nvidia_driver_plan.version or '*' }}"

@@ -3,20 +3,20 @@
   when: __runner_agent_has_timer
   block:
     - name: Install the audit's timer
-      ansible.builtin.copy:
-        dest: "{{ item.key }}"
-        content: "{{ item.value }}"
+      ansible.builtin.template:
+        src: "{{ item.key }}"
+        dest: "{{ item.value }}"
         owner: root
         group: root
         mode: "0644"
       loop: "{{ __runner_agent_timer_files | dict2items }}"
-      loop_control: {label: "{{ item.key }}"}
+      loop_control: {label: "{{ item.value }}"}
       register: __runner_agent_timer
 
     - name: Start the audit's timer, now and at each boot
       gpu_runner.kit.apply:
         name: audit
-        files: "{{ __runner_agent_timer_files | list }}"
+        files: "{{ __runner_agent_timer_files.values() | list }}"
         force: "{{ __runner_agent_timer is changed }}"
         creates: [/etc/systemd/system/timers.target.wants/gpu-runner-audit.timer]
         check: [systemctl, is-active, gpu-runner-audit.timer]

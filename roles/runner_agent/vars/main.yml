@@ -3,8 +3,8 @@ __runner_agent_folder: "{{ __runner_agent_versions }}/{{ __runner_agent_controll
 
 __runner_agent_has_timer: "{{ runner_agent_audit_minutes | int > 0 }}"
 __runner_agent_timer_files:
-  /etc/systemd/system/gpu-runner-audit.service: "{{ lookup('ansible.builtin.template', role_path ~ '/templates/gpu-runner-audit.service.j2') }}"
-  /etc/systemd/system/gpu-runner-audit.timer: "{{ lookup('ansible.builtin.template', role_path ~ '/templates/gpu-runner-audit.timer.j2') }}"
+  gpu-runner-audit.service.j2: /etc/systemd/system/gpu-runner-audit.service
+  gpu-runner-audit.timer.j2: /etc/systemd/system/gpu-runner-audit.timer
 __runner_agent_pools: "{{ __ci_runner_plan.settings.pools if __common_serves_pools else [] }}"
 __runner_agent_audit_settings:
   pool: >-
@@ -17,7 +17,7 @@ __runner_agent_audit_settings:
   images: "{{ build_tools_images }}"
 
 __runner_agent_declared:
-  files: "{{ __runner_agent_timer_files if __runner_agent_has_timer else {} }}"
+  templates: "{{ __runner_agent_timer_files if __runner_agent_has_timer else {} }}"
   facts:
     kit.agent: "{{ __runner_agent_controller.version }}"
     kit.file:

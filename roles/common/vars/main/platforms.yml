@@ -1,19 +1,21 @@
 # All that differs between distributions. BRANCH stands for the driver branch.
 # In a driver set, the first package tells the flavour, and all are installed at one version.
+# No merged key is set again, because Ansible warns of that as of a duplicate.
 __common_platforms:
-  debian-12: &debian
-    package_manager: apt
-    ca_dir: /usr/local/share/ca-certificates
-    ca_update: [update-ca-certificates, --fresh]
-    ca_bundle: /etc/ssl/certs/ca-certificates.crt
-    initramfs_update: [update-initramfs, -u, -k, all]
-    base_packages: [acl, ca-certificates, e2fsprogs, kmod, mdadm, procps]
-    build_packages: [binutils, g++, gcc, git, make, python3-venv, unzip, zip]
+  debian-12:
+    <<: &apt
+      package_manager: apt
+      ca_dir: /usr/local/share/ca-certificates
+      ca_update: [update-ca-certificates, --fresh]
+      ca_bundle: /etc/ssl/certs/ca-certificates.crt
+      initramfs_update: [update-initramfs, -u, -k, all]
+      base_packages: [acl, ca-certificates, e2fsprogs, kmod, mdadm, procps]
+      build_packages: [binutils, g++, gcc, git, make, python3-venv, unzip, zip]
+      time_services: {systemd-timesyncd: systemd-timesyncd, ntpsec: ntpsec, chrony: chrony}
+      ecr_helper: amazon-ecr-credential-helper
     runner_packages: [acl, git, libicu72, libkrb5-3, procps, tar]
-    time_services: {systemd-timesyncd: systemd-timesyncd, ntpsec: ntpsec, chrony: chrony}
-    ecr_helper: amazon-ecr-credential-helper
     docker_repository: debian
-    docker:
+    docker: &docker_io
       distribution: [docker.io, apparmor]
       docker: &docker_ce [docker-ce, docker-ce-cli, containerd.io, docker-buildx-plugin]
     nvidia_repository: {name: debian12, key: 3bf863cc.pub}
@@ -24,16 +26,18 @@ __common_platforms:
         fabric: nvidia-fabricmanager
         fabric_before_580: nvidia-fabricmanager-BRANCH
         components: [contrib]
-      distribution: &debian_own_driver
+      distribution:
+        <<: &debian_own_driver
+          prefers: proprietary # Debian's open module lags behind its kernel
+          open: [nvidia-open-kernel-dkms, libcuda1, libnvidia-ptxjitcompiler1, nvidia-smi]
+          proprietary: [nvidia-kernel-dkms, libcuda1, libnvidia-ptxjitcompiler1, nvidia-smi]
+          tools: [nvidia-persistenced]
+          components: [contrib, non-free, non-free-firmware]
         branch: 535
-        prefers: proprietary # Debian's open module lags behind its kernel
-        open: [nvidia-open-kernel-dkms, libcuda1, libnvidia-ptxjitcompiler1, nvidia-smi]
-        proprietary: [nvidia-kernel-dkms, libcuda1, libnvidia-ptxjitcompiler1, nvidia-smi]
-        tools: [nvidia-persistenced]
-        components: [contrib, non-free, non-free-firmware]
   debian-13:
-    <<: *debian
+    <<: *apt
     runner_packages: [acl, git, libicu76, libkrb5-3, procps, tar]
+    docker_repository: debian
     docker:
       distribution: [docker.io, docker-cli, apparmor]
       docker: *docker_ce
@@ -45,49 +49,52 @@ __common_platforms:
       distribution:
         <<: *debian_own_driver
         branch: 550
-  ubuntu-22.04: &ubuntu
-    <<: *debian
+  ubuntu-22.04:
+    <<: &ubuntu
+      <<: *apt
+      docker_repository: ubuntu
+      docker: *docker_io
+      driver:
+        nvidia:
+          open: [nvidia-open]
+          proprietary: [cuda-drivers]
+          fabric: nvidia-fabricmanager
+          fabric_before_580: nvidia-fabricmanager-BRANCH
+        distribution:
+          open: [nvidia-headless-BRANCH-server-open, nvidia-utils-BRANCH-server]
+          proprietary: [nvidia-headless-BRANCH-server, nvidia-utils-BRANCH-server]
+          fabric: nvidia-fabricmanager-BRANCH
     runner_packages: [acl, git, libicu70, libkrb5-3, procps, tar]
-    docker_repository: ubuntu
     nvidia_repository: {name: ubuntu2204, key: 3bf863cc.pub}
-    driver:
-      nvidia:
-        open: [nvidia-open]
-        proprietary: [cuda-drivers]
-        fabric: nvidia-fabricmanager
-        fabric_before_580: nvidia-fabricmanager-BRANCH
-      distribution:
-        open: [nvidia-headless-BRANCH-server-open, nvidia-utils-BRANCH-server]
-        proprietary: [nvidia-headless-BRANCH-server, nvidia-utils-BRANCH-server]
-        fabric: nvidia-fabricmanager-BRANCH
   ubuntu-24.04:
     <<: *ubuntu
     runner_packages: [acl, git, libicu74, libkrb5-3, procps, tar]
     nvidia_repository: {name: ubuntu2404, key: 3bf863cc.pub}
-  rocky-9: &rocky
-    package_manager: dnf
-    ca_dir: /etc/pki/ca-trust/source/anchors
-    ca_update: [update-ca-trust]
-    ca_bundle: /etc/pki/tls/certs/ca-bundle.crt
-    initramfs_update: [dracut, --force, --regenerate-all]
-    base_packages: [acl, ca-certificates, e2fsprogs, kmod, mdadm, procps-ng]
-    build_packages: [binutils, gcc, gcc-c++, git, make, python3.11, python3.11-pip, unzip, zip]
-    runner_packages: [acl, git, krb5-libs, libicu, procps-ng, tar]
-    time_services: {chrony: chronyd}
-    docker_repository: rhel
+  rocky-9:
+    <<: &dnf
+      package_manager: dnf
+      ca_dir: /etc/pki/ca-trust/source/anchors
+      ca_update: [update-ca-trust]
+      ca_bundle: /etc/pki/tls/certs/ca-bundle.crt
+      initramfs_update: [dracut, --force, --regenerate-all]
+      base_packages: [acl, ca-certificates, e2fsprogs, kmod, mdadm, procps-ng]
+      build_packages: [binutils, gcc, gcc-c++, git, make, python3.11, python3.11-pip, unzip, zip]
+      runner_packages: [acl, git, krb5-libs, libicu, procps-ng, tar]
+      time_services: {chrony: chronyd}
+      docker_repository: rhel
+      driver:
+        nvidia:
+          open: [kmod-nvidia-open-dkms, nvidia-driver-cuda]
+          proprietary: [kmod-nvidia-latest-dkms, nvidia-driver-cuda]
+          fabric: nvidia-fabricmanager
+          fabric_before_580: nvidia-fabric-manager
     docker:
       docker: *docker_ce
     nvidia_repository: {name: rhel9, key: D42D0685.pub}
     driver_prerequisites: [epel-release]
     kernel_parts: [devel]
-    driver:
-      nvidia:
-        open: [kmod-nvidia-open-dkms, nvidia-driver-cuda]
-        proprietary: [kmod-nvidia-latest-dkms, nvidia-driver-cuda]
-        fabric: nvidia-fabricmanager
-        fabric_before_580: nvidia-fabric-manager
   amzn-2023:
-    <<: *rocky
+    <<: *dnf
     ecr_helper: amazon-ecr-credential-helper
     docker:
       distribution: [docker]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import math
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ansible.errors import AnsibleActionFail, AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action import ActionBase
+from ansible.template import trust_as_template
 
 if TYPE_CHECKING:
     from runner_agent.audit.snapshot import Snapshot
@@ -16,6 +18,12 @@ if TYPE_CHECKING:
 _AGENT = "/opt/gpu-runner/current/gpu-runner"
 _ROLES = ("host_base", "nvidia_driver", "container_runtime", "build_tools", "runner_agent", "ci_runner")
 _NO_AGENT = "no-agent"
+# Ansible works a variable out anew at each use. These are settled once, each after those that it needs.
+_MUCH_USED = (
+    *("__common_platform", "__common_apt", "__common_baking", "__common_gpu_host", "__common_serves_pools"),
+    *("__common_proxy_environment", "__container_runtime_toolkit_wanted", "__container_runtime_scratch"),
+    *("__container_runtime_source", "__host_base_time_package", "__runner_agent_has_timer"),
+)
 
 
 class ActionModule(ActionBase):  # type: ignore[misc]
@@ -33,6 +41,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             except KitError as error:
                 raise AnsibleActionFail(f"{error.message}; {error.hint}") from None
         snapshot = self._observe(str(variables["inventory_hostname"]), float(self._task.args["seconds"]))
+        signal.alarm(0)  # the task's timeout is for the host, not for a busy controller
         try:
             if host := snapshot.readings.get("host"):
                 packages = subjects(snapshot.facts, "packages.version")
@@ -92,10 +101,21 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             variables["role_path"] = str(roles / role)
             return templar.template(variables[name])
 
+        def declared(role: str) -> dict[str, Any]:
+            """Templates are rendered here, as the lookup would copy all variables for each."""
+            part = value(f"__{role}_declared", role)
+            for name, path in part.get("templates", {}).items():
+                if path:
+                    text = trust_as_template((roles / role / "templates" / name).read_text())
+                    part.setdefault("files", {})[path] = templar.template(text, escape_backslashes=False)
+            return dict(part)
+
         variables["__runner_agent_controller"] = {"version": agent_version()}
         variables["__common_host"] = variables["ansible_facts"]["gpu_runner_host"]
         if (platform := variables["__common_host"]["platform"]) not in variables["__common_platforms"]:
             raise KitError(f"the roles do not support {platform}")
+        for name in _MUCH_USED:
+            variables[name] = value(name, "common")
         for role, wanted in (
             ("nvidia_driver", "__nvidia_driver_wanted"),
             ("ci_runner", "__common_serves_pools"),
@@ -109,6 +129,6 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         waivers = load_waivers(Path(settings["waivers"])) if settings["waivers"] else []
         return {
             "host": variables["inventory_hostname"],
-            "declared": declared_facts(value(f"__{role}_declared", role) for role in _ROLES),
+            "declared": declared_facts(map(declared, _ROLES)),
             "settings": settings | {"waivers": [waiver._asdict() for waiver in waivers]},
         }

@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import ipaddress
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -17,6 +18,8 @@ _PATH = r"/[\w./@+-]+"
 
 def pools_plan(variables: Table, specs: Table, baking: bool) -> dict[str, Any]:
     """Gives `settings`, which hold no secret; `credentials`, by file name; and `problems`."""
+    # As plain values: the validator copies its input, and with one of Ansible's, all variables of the play.
+    variables, specs = json.loads(json.dumps([variables, specs], default=str))
     given = {name.removeprefix(_PREFIX): value for name, value in variables.items()}
     specs = {name.removeprefix(_PREFIX): spec for name, spec in specs.items()}
     pool_keys = list(specs)[: list(specs).index("pools")]

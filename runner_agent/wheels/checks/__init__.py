@@ -1,0 +1,68 @@
+"""Checking wheels without installing them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runner_agent.findings import Finding
+from runner_agent.wheels import metadata
+from runner_agent.wheels.archive import Wheel
+from runner_agent.wheels.checks import contents, gpu_code, libraries, size
+from runner_agent.wheels.checks.gpu_code import Target
+from runner_agent.wheels.scan import scan
+
+
+class Demands(NamedTuple):
+    pins: Sequence[str] = ()
+    provided: Sequence[str] = ()  # patterns of libraries that the user's machine will have
+    max_bytes: int | None = None
+    earlier: Path | None = None
+    max_growth: float | None = None  # in percent
+    gpus: Sequence[Target] = ()
+    for_pypi: bool = False
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class WheelFinding(Finding):
+    wheel: str = ""
+
+
+class Checked(NamedTuple):
+    findings: list[WheelFinding]
+    wheels: list[dict[str, Any]]
+
+
+def check_wheels(paths: Sequence[Path], demands: Demands) -> Checked:
+    checked, cores = Checked([], []), []
+    for path in paths:
+        with closing(Wheel(path)) as wheel:
+            record, core = (
+                metadata.read_record(wheel.read_metadata("RECORD")),
+                wheel.read_metadata("METADATA"),
+            )
+            found = scan(wheel, wheel.entries.values(), record)
+            findings = [
+                *contents.check(wheel, core, record, found.digests, demands.pins),
+                *libraries.check(wheel, core, found, demands.provided),
+                *size.check(wheel, demands.max_bytes, demands.earlier, demands.max_growth),
+                *gpu_code.check(found.binaries, demands.gpus),
+            ]
+            if demands.for_pypi:
+                from runner_agent.wheels.checks import pypi
+
+                cores.append((wheel.name, core))
+                findings += pypi.check(wheel, core, cores, demands.max_bytes)
+            checked.findings.extend(_named(findings, path, demands.strict))
+            checked.wheels.append(
+                {"path": str(path), "bytes": wheel.size, "gpu_code": gpu_code.summary(found.binaries)}
+            )
+    return checked
+
+
+def _named(findings: Sequence[Finding], path: Path, strict: bool) -> Iterator[WheelFinding]:
+    for finding in findings:
+        named = WheelFinding(**vars(finding), wheel=path.name)
+        yield replace(named, status="fail") if strict and named.status in ("warn", "unknown") else named

@@ -1,0 +1,132 @@
+"""Wheels that are named by a URL. A download that is cut off is resumed, in this run or the next."""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from runner_agent.config import limits
+from runner_agent.config.settings import load_settings, make_private_dir
+from runner_agent.errors import InputError, KitError, MachineError
+from runner_agent.files import try_lock, unlock_and_close
+from runner_agent.process import wait_until
+from runner_agent.wheels.names import parse_wheel_name
+
+_TRIES = 5  # in a row without progress
+_STALL_SECONDS = 30
+_PASSING_STATUSES = (408, 425, 429)
+
+
+@contextmanager
+def obtained(sources: Sequence[str], say: Callable[[str], None]) -> Iterator[list[Path]]:
+    """Each source as a file. Downloads are deleted once the block has succeeded."""
+    with ExitStack() as stack:
+        paths = {
+            source: stack.enter_context(_downloaded(source, say))
+            if re.match("(?i)https?://", source)
+            else Path(source)
+            for source in dict.fromkeys(sources)
+        }
+        yield [paths[source] for source in sources]
+
+
+@contextmanager
+def _downloaded(url: str, say: Callable[[str], None]) -> Iterator[Path]:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise InputError("a URL is malformed", "check its host") from None
+    name = unquote(parts.path.rpartition("/")[2])
+    shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # a query may be a signature
+    parse_wheel_name(Path(name.replace("/", " ")))
+    wanted = "".join(parse_qs(parts.fragment, keep_blank_values=True).get("sha256", ["-"])).lower()
+    if not re.fullmatch("-|[0-9a-f]{64}", wanted):
+        raise InputError("#sha256= is not followed by 64 hex digits", "copy the whole hash", shown)
+    settings = load_settings()
+    folder = (
+        make_private_dir(settings.cache_dir) / "downloads" / hashlib.sha256(url.encode()).hexdigest()[:24]
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    file, mark = folder / name, folder / "version"
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        wait_until(lambda: try_lock(lock), float("inf"))
+        say(f"downloading {shown}")
+        _fetch(url, shown, file, mark, str(settings.ca_bundle or "") or True)
+        if wanted != "-":
+            with open(file, "rb") as stream:
+                if (digest := hashlib.file_digest(stream, "sha256").hexdigest()) != wanted:
+                    mark.unlink()
+                    file.unlink()
+                    raise KitError(f"its SHA-256 is {digest}, not that of the URL", "check both", shown)
+        yield file
+        mark.unlink()
+        file.unlink()
+    finally:
+        unlock_and_close(lock)
+
+
+def _fetch(url: str, shown: str, file: Path, mark: Path, verify: str | bool) -> None:
+    import requests
+
+    failures = furthest = 0
+    while True:
+        try:
+            if not (cause := _attempt(url, shown, file, mark, verify)):
+                return
+        except requests.exceptions.SSLError:
+            cause = "the connection is not secure, or its certificate is not trusted"
+        except (requests.exceptions.InvalidURL, requests.TooManyRedirects):
+            raise InputError("the URL leads nowhere", "check it", shown) from None
+        except requests.RequestException:  # its text would quote the URL
+            cause = "the connection failed or stalled"
+        size = file.stat().st_size if file.exists() else 0
+        failures, furthest = 1 if size > furthest else failures + 1, max(size, furthest)
+        if failures >= _TRIES:
+            raise MachineError(
+                f"cannot download it: {cause}", "run it again, which goes on from there", shown
+            )
+        time.sleep(0.25 * 2**failures)
+
+
+def _attempt(url: str, shown: str, file: Path, mark: Path, verify: str | bool) -> str:
+    """Why another is needed; empty once the file is whole. `mark` tells which version it is a part of."""
+    import requests
+
+    version = mark.read_text() if mark.exists() and file.exists() else ""
+    # At least one byte is asked for, so that a whole file gets an answer too.
+    start = max(file.stat().st_size - 1, 0) if version else 0
+    headers = {"Accept-Encoding": "identity"} | (
+        {"Range": f"bytes={start}-", "If-Range": version} if start else {}
+    )
+    with requests.get(url, headers=headers, stream=True, timeout=_STALL_SECONDS, verify=verify) as reply:
+        status, etag = reply.status_code, reply.headers.get("ETag", "W/")
+        if status >= 500 or status in _PASSING_STATUSES:
+            return f"the server answers with status {status}"
+        if status not in (200, 206, 416):
+            raise KitError(f"the server answers with status {status}", "check the URL, and its login", shown)
+        now = reply.headers.get("Last-Modified", "") if etag.startswith("W/") else etag
+        part = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", reply.headers.get("Content-Range", ""))
+        if status != 200 and not (part and int(part[1]) == start and now in (version, "")):
+            mark.write_text("")
+            return "the server sends another part than was asked for"
+        with open(file, "wb" if status == 200 else "r+b") as target:
+            if status == 200:
+                mark.write_text(now)
+            else:
+                target.seek(start)
+            for chunk in reply.iter_content(1 << 16):
+                if target.tell() + target.write(chunk) > limits.MAX_WHEEL_BYTES:
+                    file.unlink()
+                    raise InputError(
+                        f"it is larger than {limits.MAX_WHEEL_BYTES >> 30} GiB", "check the URL", shown
+                    )
+            return (
+                "the server sends only a part"
+                if status == 206 and part and target.tell() < int(part[2])
+                else ""
+            )

@@ -1,0 +1,73 @@
+"""Publishing wheels, so that a run which failed halfway can be repeated."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from packaging.utils import canonicalize_name
+
+from runner_agent.errors import InputError, KitError
+from runner_agent.wheels import metadata
+from runner_agent.wheels.archive import Wheel
+from runner_agent.wheels.names import WheelName
+
+Status = Literal["planned", "uploaded", "present"]
+
+
+class Upload(NamedTuple):
+    path: Path
+    name: WheelName
+    sha256: str
+    requires_python: str
+    has_gpu_code: bool
+
+    @property
+    def project(self) -> str:
+        return canonicalize_name(self.name.project)
+
+
+class Destination(Protocol):
+    def place_of(self, upload: Upload) -> str: ...
+
+    def is_present(self, upload: Upload) -> bool:
+        """Raises `conflict` if another file has its name."""
+
+    def send(self, upload: Upload) -> bool:
+        """Says whether it was new."""
+
+    def finish(self, present: Sequence[Upload]) -> None: ...
+
+
+def conflict(upload: Upload, place: str) -> KitError:
+    cause = f"{place} has another file of this name, and people may have installed it"
+    return KitError(cause, "give this one a new version with gpu-runner wheel repack", upload.path)
+
+
+def describe(path: Path, has_gpu_code: bool) -> Upload:
+    with closing(Wheel(path)) as wheel, open(path, "rb") as file:
+        python = "".join(metadata.header_values(wheel.read_metadata("METADATA"), "Requires-Python")[:1])
+        return Upload(path, wheel.name, hashlib.file_digest(file, "sha256").hexdigest(), python, has_gpu_code)
+
+
+def publish(
+    uploads: Sequence[Upload], destination: Destination, dry_run: bool, say: Callable[[str], None]
+) -> Iterator[tuple[Upload, Status]]:
+    """Nothing is sent if any name is taken by other contents."""
+    by_place: dict[tuple[str, str], Upload] = {}
+    for upload in uploads:
+        first = by_place.setdefault((destination.place_of(upload), upload.path.name), upload)
+        if first.sha256 != upload.sha256:
+            raise InputError(
+                f"{first.path} has the same name, and other contents", "publish one of them", upload.path
+            )
+    present = {upload: destination.is_present(upload) for upload in by_place.values()}
+    if dry_run:
+        yield from ((upload, "present" if there else "planned") for upload, there in present.items())
+        return
+    for upload, there in present.items():
+        if not there:
+            say(f"uploading {upload.path.name}")
+        yield upload, "uploaded" if not there and destination.send(upload) else "present"
+    destination.finish(list(present))

@@ -1,0 +1,157 @@
+"""An S3 prefix, laid out as PREFIX/CHANNEL/VARIANT, with the pages that pip reads."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from packaging.utils import canonicalize_name
+
+from runner_agent.config.settings import Settings
+from runner_agent.errors import InputError, KitError, MachineError
+from runner_agent.wheels.publishing import Upload, conflict
+from runner_agent.wheels.publishing.links import page_of, read_links
+
+_PAGE = {"ContentType": "text/html", "CacheControl": "no-cache"}
+_WORD = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
+
+
+class BucketOptions(NamedTuple):
+    s3: str
+    channel: str | None = None
+    cuda: str | None = None
+    endpoint_url: str | None = None
+
+
+class Bucket:
+    def __init__(self, options: BucketOptions, settings: Settings) -> None:
+        if not (match := re.fullmatch(r"s3://([\w.-]+)/*(.*?)/*", options.s3)):
+            raise InputError(f'"{options.s3}" is not a bucket', "write s3://BUCKET/PREFIX", "--s3")
+        if not _WORD.fullmatch(options.channel or ""):
+            raise InputError("--s3 needs a channel, in one word", "give --channel nightly, test or release")
+        if options.cuda and not _WORD.fullmatch(options.cuda):
+            raise InputError(f'"{options.cuda}" is not a CUDA version', "write 12.6, cu126 or cpu", "--cuda")
+        self._bucket, self._cuda = match[1], options.cuda
+        self._channel = "/".join(filter(None, [match[2], options.channel]))
+        # Not all servers know the checksums that boto3 would add by default.
+        config = Config(retries={"mode": "standard"}, request_checksum_calculation="when_required")
+        with self._asking():
+            verify = str(settings.ca_bundle or "") or None
+            self._s3: Any = boto3.client(
+                "s3", endpoint_url=options.endpoint_url, config=config, verify=verify
+            )
+
+    def place_of(self, upload: Upload) -> str:
+        return f"s3://{self._bucket}/{self._folder(upload)}"
+
+    def is_present(self, upload: Upload) -> bool:
+        key = f"{self._folder(upload)}/{upload.path.name}"
+        with self._asking():
+            # A listing, unlike a HEAD, tells a missing file from a missing bucket.
+            if key not in self._keys(key):
+                return False
+            if self._details(key)[0] != upload.sha256:
+                raise conflict(upload, self.place_of(upload))
+        return True
+
+    def send(self, upload: Upload) -> bool:
+        if self.is_present(upload):  # the earlier uploads may have taken long
+            return False
+        details = {"sha256": upload.sha256, "python": quote(upload.requires_python)}
+        with self._asking():
+            key = f"{self._folder(upload)}/{upload.path.name}"
+            self._s3.upload_file(str(upload.path), self._bucket, key, ExtraArgs={"Metadata": details})
+        return True
+
+    def finish(self, present: Sequence[Upload]) -> None:
+        """Jobs may publish side by side. Each writes the pages until it sees that no wheel came meanwhile."""
+        with self._asking():
+            for folder in dict.fromkeys(map(self._folder, present)):
+                written = None
+                while (names := self._wheels(folder)) != written:
+                    self._write_pages(folder, names, {upload.path.name for upload in present})
+                    written = names
+
+    def _folder(self, upload: Upload) -> str:
+        variant = self._cuda or (upload.name.version.local or "").partition(".")[0]
+        if not self._cuda and not re.fullmatch(r"cu\d+|cpu", variant):
+            if upload.has_gpu_code:
+                raise InputError(
+                    "its version does not say which CUDA it is for", "give --cuda 12.6", upload.path
+                )
+            variant = "cpu"
+        return f"{self._channel}/{'cu' + variant.replace('.', '') if variant[0].isdigit() else variant}"
+
+    def _keys(self, prefix: str) -> list[str]:
+        pages = self._s3.get_paginator("list_objects_v2").paginate(
+            Bucket=self._bucket, Prefix=prefix, Delimiter="/"
+        )
+        return [item["Key"] for page in pages for item in page.get("Contents", ())]
+
+    def _wheels(self, folder: str) -> list[str]:
+        return sorted(key.rpartition("/")[2] for key in self._keys(f"{folder}/") if key.endswith(".whl"))
+
+    def _details(self, key: str) -> tuple[str, str]:
+        """Its hash and its Requires-Python. One that another tool put there has to be read."""
+        stored = {
+            name.lower(): value
+            for name, value in self._s3.head_object(Bucket=self._bucket, Key=key)["Metadata"].items()
+        }
+        if "sha256" not in stored:
+            digest = hashlib.sha256()
+            for chunk in self._s3.get_object(Bucket=self._bucket, Key=key)["Body"].iter_chunks(1 << 20):
+                digest.update(chunk)
+            stored["sha256"] = digest.hexdigest()
+        return stored["sha256"], unquote(stored.get("python", ""))
+
+    def _write_pages(self, folder: str, names: Sequence[str], new: set[str]) -> None:
+        everything = f"{folder}/wheels.html"
+        known = {}
+        if everything in self._keys(everything):
+            known = read_links(
+                self._s3.get_object(Bucket=self._bucket, Key=everything)["Body"]
+                .read()
+                .decode(errors="replace")
+            )
+        links, projects = [], defaultdict(list)
+        for name in names:
+            if name in new or not (link := known.get(name)):
+                digest, python = self._details(f"{folder}/{name}")
+                link = {"href": f"{quote(name)}#sha256={digest}", "data-requires-python": python}
+            links.append((name, link))
+            projects[canonicalize_name(name.partition("-")[0])].append(
+                (name, link | {"href": f"../{link['href']}"})
+            )
+        pages = {f"{folder}/{project}/": page_of(found) for project, found in projects.items()}
+        pages[f"{folder}/"] = page_of((project, {"href": f"{quote(project)}/"}) for project in projects)
+        # S3 itself looks a URL up as it is spelt, and a web site in front of it adds index.html.
+        for key, page in (*pages.items(), *((f"{key}index.html", page) for key, page in pages.items())):
+            self._s3.put_object(Bucket=self._bucket, Key=key, Body=page, **_PAGE)
+        self._s3.put_object(Bucket=self._bucket, Key=everything, Body=page_of(links), **_PAGE)
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        where, again = f"s3://{self._bucket}", "run it again; what was uploaded is skipped"
+        try:
+            yield
+        except NoCredentialsError:
+            raise KitError(
+                "there are no AWS credentials", "set AWS_ACCESS_KEY_ID and its secret, or assume a role"
+            ) from None
+        except (ClientError, Boto3Error) as error:
+            raise KitError(
+                str(error), f"see that it may list, read and write there, and {again}", where
+            ) from None
+        except BotoCoreError as error:
+            raise MachineError(
+                str(error), f"check the endpoint and the network, and {again}", where
+            ) from None
+        except ValueError as error:
+            raise InputError(str(error), "check --endpoint-url", where) from None

@@ -1,0 +1,156 @@
+"""PyPI, or any index that takes uploads as it does."""
+
+import hashlib
+import io
+import logging
+import os
+import re
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import urljoin, urlsplit
+
+import requests
+from twine import exceptions, repository, utils
+from twine.package import PackageFile
+
+from runner_agent.config.settings import Settings
+from runner_agent.errors import InputError, KitError, MachineError
+from runner_agent.wheels.publishing import Upload, conflict
+from runner_agent.wheels.publishing.links import read_links
+from runner_agent.wheels.publishing.trusted import TrustedToken
+
+_TIMEOUT_SECONDS = (60, 600)  # to connect or send, and for the index to look at what it was sent
+_TOKEN_USER = "__token__"
+_AGAIN = "run it again; what was uploaded is skipped"
+
+
+class IndexOptions(NamedTuple):
+    repository: str | None = None
+    repository_url: str | None = None
+    index_url: str | None = None
+    token_env: str | None = None
+    trusted: bool = False
+
+
+class Index:
+    def __init__(self, options: IndexOptions, settings: Settings) -> None:
+        url = options.repository_url or (
+            None if options.repository else os.environ.get("TWINE_REPOSITORY_URL")
+        )
+        if "@" in re.sub(r"^\w+://|/.*", "", url or "") + re.sub(r"^\w+://|/.*", "", options.index_url or ""):
+            raise InputError(
+                "a URL holds a login, which others could see", "use TWINE_USERNAME and TWINE_PASSWORD"
+            )
+        try:
+            name = options.repository or os.environ.get("TWINE_REPOSITORY") or "pypi"
+            config = utils.get_repository_from_config(utils.DEFAULT_CONFIG_FILE, name, url)
+        except exceptions.TwineException as error:
+            raise InputError(
+                str(error).partition("\n")[0], "check the repository's URL, or ~/.pypirc"
+            ) from None
+        self.url = str(config["repository"])
+        self.is_pypi = self.url.startswith((repository.WAREHOUSE, repository.TEST_WAREHOUSE))
+        web = (
+            repository.WAREHOUSE_WEB
+            if self.url.startswith(repository.WAREHOUSE)
+            else self.url.removesuffix("legacy/")
+        )
+        self._pages = (options.index_url or f"{web.rstrip('/')}/simple").rstrip("/")
+        password = os.environ.get(options.token_env or "TWINE_PASSWORD", "").strip()
+        if options.token_env and not password:
+            raise InputError(f"{options.token_env} is not set, or is empty", "put the token in it")
+        password = "" if options.trusted else password or config.get("password") or ""
+        user = os.environ.get("TWINE_USERNAME") or config.get("username") or _TOKEN_USER
+        self._login = (_TOKEN_USER if self.is_pypi else user, password) if password else None
+        logging.getLogger("twine").setLevel(logging.ERROR)
+        self._twine = repository.Repository(self.url, None, None, disable_progress_bar=True)
+        self._twine.set_certificate_authority(
+            os.environ.get("TWINE_CERT") or config.get("ca_cert") or str(settings.ca_bundle or "")
+        )
+        self._twine.set_client_certificate(config.get("client_cert"))
+        session = self._twine.session
+        # twine sets no timeout, and requests would let REQUESTS_CA_BUNDLE outrank the session's own.
+        session.request = partial(session.request, timeout=_TIMEOUT_SECONDS, verify=session.verify)  # type: ignore[method-assign]
+        is_trusted = options.trusted or (self.is_pypi and not password)
+        self._trusted = TrustedToken(self.url, session) if is_trusted else None
+        self._listed: dict[str, dict[str, dict[str, str]]] = {}
+
+    def place_of(self, upload: Upload) -> str:
+        return self.url
+
+    def is_present(self, upload: Upload) -> bool:
+        if upload.project not in self._listed:
+            page = self._get(f"{self._pages}/{upload.project}/")
+            self._listed[upload.project] = read_links(page.text) if page.status_code == 200 else {}
+        if not (link := self._listed[upload.project].get(upload.path.name)):
+            return False
+        if not (digest := "".join(re.findall("#sha256=([0-9a-f]{64})", link["href"]))):
+            file = self._get(urljoin(f"{self._pages}/{upload.project}/", link["href"]), stream=True)
+            if file.status_code != 200:
+                return False
+            digest = hashlib.file_digest(file.raw, "sha256").hexdigest()
+        if digest != upload.sha256:
+            raise conflict(upload, self.url)
+        return True
+
+    def send(self, upload: Upload) -> bool:
+        login = (_TOKEN_USER, self._trusted.get()) if self._trusted else self._login
+        try:
+            self._twine.session.auth = login
+            with redirect_stdout(io.StringIO()):
+                reply = self._twine.upload(PackageFile.from_filename(str(upload.path), None))
+        except exceptions.TwineException as error:
+            raise KitError(
+                f"twine refuses it: {error}", "see gpu-runner wheel check --for-pypi", upload.path
+            ) from None
+        except requests.RequestException:
+            raise MachineError(f"the connection to {self.url} failed", _AGAIN, upload.path) from None
+        finally:
+            self._twine.session.auth = None
+        if 200 <= reply.status_code < 300:
+            return True
+        self._listed.clear()
+        if self.is_present(upload):  # another job was quicker, or a reply was lost
+            return False
+        raise self._refusal(upload, reply, login)
+
+    def finish(self, present: Sequence[Upload]) -> None:
+        self._twine.close()
+
+    def _get(self, url: str, stream: bool = False) -> requests.Response:
+        # The login goes only where uploads go. An index may redirect to another for projects that it lacks.
+        is_own = urlsplit(url)[:2] == urlsplit(self.url)[:2] and not self.is_pypi
+        try:
+            return self._twine.session.get(
+                url,
+                auth=self._login if is_own else None,
+                headers={"Accept": "text/html"},
+                allow_redirects=stream,
+                stream=stream,
+            )
+        except requests.RequestException:
+            raise MachineError(
+                f"{urlsplit(url).netloc} does not answer", "check the URL, the proxy and the certificates"
+            ) from None
+
+    def _refusal(self, upload: Upload, reply: requests.Response, login: tuple[str, str] | None) -> KitError:
+        status, said = (
+            reply.status_code,
+            " ".join(f"{reply.reason} {re.sub('<[^>]*>', ' ', reply.text[:5000])}".split()),
+        )
+        said = (said.replace(login[1], "***") if login else said)[:400]
+        if status == 409 or "already exist" in said.lower():
+            hint = "give it a new version; or, if it is the same file, name the index's pages in --index-url"
+        elif status in (401, 403):
+            hint = "check the token in TWINE_PASSWORD, and that it may publish this project"
+        else:
+            hint = (
+                _AGAIN
+                if status >= 500
+                else "check the upload URL"
+                if status != 400
+                else "correct what it names"
+            )
+        return KitError(f"{self.url} answers with status {status}: {said}", hint, upload.path)

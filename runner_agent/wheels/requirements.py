@@ -1,0 +1,103 @@
+"""A wheel's requirements: reading them, and editing them in its METADATA."""
+
+import re
+from contextlib import suppress
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from runner_agent.errors import InputError
+from runner_agent.wheels import metadata
+
+_HEADER = "Requires-Dist"
+
+
+def parse_requirement(text: str, where: object) -> Requirement:
+    try:
+        if not text.isprintable():
+            raise InvalidRequirement
+        return Requirement(text)
+    except InvalidRequirement:
+        hint = "write it as for pip: name==1.2; platform_system == 'Linux'"
+        raise InputError(f"{text!r} is not a requirement", hint, where) from None
+
+
+def requirements_of(document: bytes) -> list[Requirement]:
+    """Those that can be parsed."""
+    return list(filter(None, map(parsed, metadata.header_values(document, _HEADER))))
+
+
+def parsed(text: str) -> Requirement | None:
+    with suppress(InvalidRequirement):
+        return Requirement(text)
+    return None
+
+
+def is_for(requirement: Requirement, name: str) -> bool:
+    return canonicalize_name(requirement.name) == canonicalize_name(name)
+
+
+def extras_of(requirement: Requirement) -> set[str]:
+    """The wheel's own extras that it is limited to."""
+    found = re.findall(r'\bextra == "([^"]*)"|"([^"]*)" == extra\b', str(requirement.marker or ""))
+    return {canonicalize_name("".join(sides)) for sides in found}
+
+
+def is_pinned(requirement: Requirement) -> bool:
+    clauses = requirement.specifier
+    return any(item.operator in ("==", "===") and not item.version.endswith(".*") for item in clauses)
+
+
+def require(document: bytes, wanted: Requirement) -> bytes:
+    """It replaces the lines of its name and extra. Without a marker of its own, it keeps theirs."""
+    present = [
+        old
+        for old in requirements_of(document)
+        if is_for(old, wanted.name) and extras_of(old) == extras_of(wanted)
+    ]
+    # Of several lines for different systems, a marker picks its own.
+    replaced = [old for old in present if not wanted.marker or old.marker in (None, wanted.marker)]
+    written: set[str] = set()
+
+    def edit(text: str) -> str | None:
+        if (old := parsed(text)) is None or old not in replaced:
+            return text
+        new = Requirement(str(wanted))
+        new.marker = wanted.marker or old.marker
+        if str(new) in written:
+            return None
+        written.add(str(new))
+        return str(new)
+
+    if replaced:
+        return metadata.edit_headers(document, _HEADER, edit)
+    for extra in sorted(
+        extras_of(wanted) - set(map(canonicalize_name, metadata.header_values(document, "Provides-Extra")))
+    ):
+        document = metadata.add_header(document, "Provides-Extra", extra)
+    return metadata.add_header(document, _HEADER, str(wanted))
+
+
+def drop(document: bytes, name: str) -> bytes:
+    return metadata.edit_headers(
+        document, _HEADER, lambda text: None if (old := parsed(text)) and is_for(old, name) else text
+    )
+
+
+def follow_project(document: bytes, old: tuple[str, Version], new: tuple[str | None, Version]) -> bytes:
+    """An extra that includes another names its own project, and would install the old one over the new."""
+
+    def repinned(match: re.Match[str]) -> str:
+        with suppress(InvalidVersion):
+            if Version(match[2]) in (old[1], Version(old[1].public)) and new[1] != old[1]:
+                return f"{match[1]}{new[1]}"
+        return match[0]
+
+    def edit(text: str) -> str:
+        if not (own := parsed(text)) or not is_for(own, old[0]):
+            return text
+        rest, semicolon, marker = text[len(own.name) :].partition(";")
+        return (new[0] or own.name) + re.sub(r"([=~>]==?\s*)([\w.+!-]+)", repinned, rest) + semicolon + marker
+
+    return metadata.edit_headers(document, _HEADER, edit)
