@@ -71,8 +71,7 @@ class Edits:
                 raise self._refusal(f'it has no classifier "{classifier}"')
             core = metadata.edit_headers(core, "Classifier", partial(_unless, classifier))
         self.texts[f"{info}/METADATA"] = self._with_requirements(core, name)
-        tags = metadata.set_tags(self._text(f"{info}/WHEEL"), name.tags())
-        self.texts[f"{info}/WHEEL"] = metadata.set_header(tags, "Build", name.build) if name.build else tags
+        self.texts[f"{info}/WHEEL"] = metadata.set_tags(self._text(f"{info}/WHEEL"), name.tags(), name.build)
         if (legacy := f"{info}/metadata.json") in self.kept and name.stem != wheel.name.stem:
             with suppress(ValueError, TypeError):
                 new = {"version": str(name.version)} | ({"name": changes.name} if changes.name else {})

@@ -55,10 +55,11 @@ def _split(document: bytes) -> tuple[bytes, bytes]:
     return document[:end], document[end:]
 
 
-def set_tags(document: bytes, tags: Sequence[str]) -> bytes:
+def set_tags(document: bytes, tags: Sequence[str], build: str | None) -> bytes:
     """Replace the tags of WHEEL, including any that a faulty tool put below a blank line."""
-    kept = [line for line in document.splitlines() if line.strip() and not line.lower().startswith(b"tag:")]
-    return _newline(document).join([*kept, *(f"Tag: {tag}".encode() for tag in tags), b""])
+    kept = [line for line in document.splitlines() if line.strip() and not line.lower().startswith((b"tag:", b"build:"))]
+    added = [f"Build: {build}"] * bool(build) + [f"Tag: {tag}" for tag in tags]
+    return _newline(document).join([*kept, *map(str.encode, added), b""])
 
 
 def _newline(document: bytes) -> bytes:

@@ -69,6 +69,11 @@ def test_a_cuda_image_is_built_verified_and_makes_a_manylinux2014_wheel(kit, nam
     )
     assert_really_manylinux2014(*(kit.out / "artifacts/release").iterdir())
 
+    kit.write("int a;", "a.c")
+    compile_it = ("exec", f"--image={name}", "--", "sh", "-ec", "ccache cc -c a.c; ccache --print-stats")
+    first, second = (kit(*compile_it, env={"CCACHE_DIR": str(kit.shared)}).stdout for _ in range(2))
+    assert ("direct_cache_hit\t0" in first, "direct_cache_hit\t1" in second) == (True, True)
+
 
 @pytest.mark.slow
 def test_caching_secrets_and_the_registry(kit, name):

@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 import boto3
+import jwt
 import pytest
 from botocore.exceptions import BotoCoreError, ClientError
-from passlib.apache import HtpasswdFile
 from uv import find_uv_bin
 
 from tests.support.kit import free_port, wait_for
@@ -56,18 +56,13 @@ def installed(folder, *options):
 @pytest.fixture
 def pypiserver(kit, tmp_path):
     (tmp_path / "packages").mkdir()
-    logins = HtpasswdFile(str(tmp_path / "logins"), new=True)
-    logins.set_password("__token__", "tiger-lily")
-    logins.save()
-    port = free_port()
-    options = [
-        f"--port={port}",
-        "--interface=127.0.0.1",
-        "--disable-fallback",
-        f"--passwords={tmp_path}/logins",
-    ]
-    kit.env["INDEX_TOKEN"] = "tiger-lily\n"
-    with running([sys.executable, "-m", "pypiserver", "run", *options, tmp_path / "packages"], port) as url:
+    port, kit.env["INDEX_TOKEN"] = free_port(), "tiger-lily\n"
+    program = f"""
+import pypiserver
+def knows(*login): return login == ("__token__", "tiger-lily")
+pypiserver.app(roots=["packages"], auther=knows, disable_fallback=True).run(host="127.0.0.1", port={port})
+"""
+    with running([sys.executable, "-c", program], port, cwd=tmp_path) as url:
         yield url
 
 
@@ -101,7 +96,7 @@ def warehouse(kit):
         def do_GET(self):
             if self.path.endswith("audience=index") and self.headers["Authorization"].endswith(" request"):
                 seen.identities += 1
-                return self.answer(200, {"value": f"identity-{seen.identities}"})
+                return self.answer(200, {"value": jwt.encode({"aud": "index", "jti": str(seen.identities)}, "k" * 32)})
             return (
                 self.answer(200, {"audience": "index"})
                 if self.path == "/_/oidc/audience"

@@ -104,7 +104,7 @@ def test_quirks_of_real_wheels(tmp_path):
         == metadata.replace("version: 1.0+cu126", "Version: 1.0").encode()
     )
     assert found["demo-1.0.dist-info/WHEEL"].endswith(
-        b"false\nTag: py2-none-linux_x86_64\nTag: py3-none-linux_x86_64\n"
+        b"false\nBuild: 7\nTag: py2-none-linux_x86_64\nTag: py3-none-linux_x86_64\n"
     )
     with zipfile.ZipFile(target) as archive:
         assert not any(entry.flag_bits & 8 for entry in archive.infolist())
