@@ -37,7 +37,9 @@ class JobImages:
         from runner_agent.images.store import ImageStore
 
         stored = ImageStore(self._engine, self._settings, stop, say).ensure(recipe, self._catalogue.registry)
-        return self._engine.image(stored.tag, stop, say)._replace(name=name, has_ccache=recipe.image.is_builder)
+        return self._engine.image(stored.tag, stop, say)._replace(
+            name=name, has_ccache=recipe.image.is_builder
+        )
 
     @cached_property
     def _catalogue(self) -> "Catalogue":

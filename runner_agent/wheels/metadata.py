@@ -57,7 +57,11 @@ def _split(document: bytes) -> tuple[bytes, bytes]:
 
 def set_tags(document: bytes, tags: Sequence[str], build: str | None) -> bytes:
     """Replace the tags of WHEEL, including any that a faulty tool put below a blank line."""
-    kept = [line for line in document.splitlines() if line.strip() and not line.lower().startswith((b"tag:", b"build:"))]
+    kept = [
+        line
+        for line in document.splitlines()
+        if line.strip() and not line.lower().startswith((b"tag:", b"build:"))
+    ]
     added = [f"Build: {build}"] * bool(build) + [f"Tag: {tag}" for tag in tags]
     return _newline(document).join([*kept, *map(str.encode, added), b""])
 

@@ -96,7 +96,9 @@ def warehouse(kit):
         def do_GET(self):
             if self.path.endswith("audience=index") and self.headers["Authorization"].endswith(" request"):
                 seen.identities += 1
-                return self.answer(200, {"value": jwt.encode({"aud": "index", "jti": str(seen.identities)}, "k" * 32)})
+                return self.answer(
+                    200, {"value": jwt.encode({"aud": "index", "jti": str(seen.identities)}, "k" * 32)}
+                )
             return (
                 self.answer(200, {"audience": "index"})
                 if self.path == "/_/oidc/audience"
@@ -156,37 +158,19 @@ def test_bad_destinations(kit, options, cause):
 
 
 @pytest.fixture
-def seaweedfs(kit, tmp_path):
+def minio(kit, tmp_path):
     keys = {"AWS_ACCESS_KEY_ID": "publisher", "AWS_SECRET_ACCESS_KEY": "tiger-lily"}
-    publisher = {"name": "publisher", "credentials": [{"accessKey": "publisher", "secretKey": "tiger-lily"}]}
-    identities = [
-        {"name": "anonymous", "actions": ["Read"]},
-        publisher | {"actions": ["Admin", "Read", "Write", "List"]},
-    ]
-    (tmp_path / "s3.json").write_text(json.dumps({"identities": identities}))
-    (tmp_path / "data").mkdir()
-    ports = {
-        f"{part}.port{kind}": free_port()
-        for part in ("master", "volume", "filer", "s3")
-        for kind in ("", ".grpc")
-    }
-    options = [
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        "-dir=data",
-        "-s3",
-        "-s3.config=s3.json",
-        "-s3.port.iceberg=0",
-    ]
-    options += [
-        "-master.telemetry=false",
-        "-master.volumeSizeLimitMB=64",
-        *(f"-{name}={port}" for name, port in ports.items()),
-    ]
     kit.env |= keys | {"AWS_EC2_METADATA_DISABLED": "true"}
-    with running(
-        [conda_program("seaweedfs", "weed"), "server", *options], ports["s3.port"], cwd=tmp_path
-    ) as url:
+    env = dict(zip(("MINIO_ROOT_USER", "MINIO_ROOT_PASSWORD"), keys.values(), strict=True))
+    env |= {"HOME": str(tmp_path), "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+    port = free_port()
+    command = [
+        conda_program("minio-server", "minio"),
+        "server",
+        f"--address=127.0.0.1:{port}",
+        tmp_path / "data",
+    ]
+    with running(command, port, env=env) as url:
         client = boto3.client("s3", endpoint_url=url, **{name.lower(): value for name, value in keys.items()})
 
         def made():
@@ -196,14 +180,23 @@ def seaweedfs(kit, tmp_path):
                 return False
 
         wait_for(made)
+        reading = {
+            "Effect": "Allow",
+            "Principal": "*",
+            "Action": "s3:GetObject",
+            "Resource": "arn:aws:s3:::wheels/*",
+        }
+        client.put_bucket_policy(
+            Bucket="wheels", Policy=json.dumps({"Version": "2012-10-17", "Statement": [reading]})
+        )
         yield url, client
 
 
-def test_a_bucket_with_jobs_side_by_side_a_repeat_and_an_install(kit, tmp_path, seaweedfs):
-    url, client = seaweedfs
+def test_a_bucket_with_jobs_side_by_side_a_repeat_and_an_install(kit, tmp_path, minio):
+    url, client = minio
     there = ("--s3=s3://wheels/whl/", "--channel=nightly", f"--endpoint-url={url}")
     wheels = [wheel(tmp_path, f"{number}.0+cu126") for number in (1, 2, 3)]
-    wheels.append(wheel(tmp_path, "4.0+cu126", "", "Requires-Python: <3"))
+    wheels.append(wheel(tmp_path, "4.0+cu126", "", "Requires-Python: >=4"))
     assert publish(kit, *wheels, *there, "--dry-run") == ["planned"] * 4
     assert client.list_objects_v2(Bucket="wheels")["KeyCount"] == 0
     # As from a run that was cut off before it wrote the pages.
