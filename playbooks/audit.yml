@@ -27,7 +27,7 @@
         seconds: "{{ __audit_seconds }}"
       # For a host that lets one in, and then hangs.
       timeout: "{{ (2 * __audit_seconds + 10) | int }}"
-      ignore_errors: true
+      ignore_errors: "{{ __audit_reports | default(true) }}" # noqa: ignore-errors
       register: __audit_answer
 
 - name: Report
@@ -47,8 +47,10 @@
           ansible.builtin.command:
             argv: "{{ [ansible_playbook_python, '-m', 'runner_agent', 'audit', '--role=playbook'] + gpu_runner_audit_options | default([]) }}"
             stdin: >-
-              {{ ansible_play_hosts_all | zip(ansible_play_hosts_all | map('extract', hostvars, '__audit_answer')
-                 | map(attribute='stdout', default='')) | map('list') | map('to_json') | join('\n') }}
+              {{ ansible_play_hosts_all | zip(__audit_answers | map(attribute='stdout', default=''), __audit_answers | map(attribute='msg', default=''))
+                 | map('list') | map('to_json') | join('\n') }}
+          vars:
+            __audit_answers: "{{ ansible_play_hosts_all | map('extract', hostvars, '__audit_answer') }}"
           changed_when: false
           failed_when: false
           register: __audit_report

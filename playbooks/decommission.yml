@@ -60,6 +60,7 @@
           - /usr/local/sbin/gpu-runner-scratch
           - /var/lib/gpu-runner/applied
           - /var/lib/gpu-runner/audit/baseline.json
+          - /var/lib/gpu-runner/audit/inventory.json
 
     - name: Have systemd forget the services
       when: __decommission_units.matched > 0

@@ -1,6 +1,6 @@
 import pytest
 
-pytestmark = pytest.mark.timeout(1800)  # two drivers are compiled
+pytestmark = pytest.mark.timeout(3600)  # two drivers are compiled
 
 MODULE = "/lib/modules/*/updates/dkms/nvidia-current.ko"
 

@@ -10,6 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.drifts import BEFORE_THE_BASELINE, MANAGED, UNMANAGED, on_gpu
 from tests.support.slots import GPUS_FILE, Slots, in_container
 
+pytestmark = pytest.mark.timeout(1800)
+
 DRIFTS = MANAGED | UNMANAGED
 STATE = """find /etc /opt/gpu-runner /usr/local /var/lib/gpu-runner/audit /var/lib/dpkg \
     -printf '%p %T@ %m\\n' | sort | cksum"""

@@ -14,17 +14,15 @@ _FAMILIES = {
 
 
 class PackageLog:
-    """Of its entries, only those after the baseline can explain anything."""
+    """An entry from before the baseline explains only a difference from the pool."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        since = snapshot.baseline.taken if snapshot.baseline else ""
+        self._since = snapshot.baseline.taken if snapshot.baseline else ""
         self._changes: dict[str, tuple[str, str]] = {}
         with suppress(LookupError, TypeError):
             for entry in snapshot.readings["package_changes"]:
-                if entry["at"] >= since:
-                    self._changes |= dict.fromkeys(
-                        map(str, entry["packages"]), (entry["at"], str(entry["command"]))
-                    )
+                change = (str(entry["at"]), str(entry["command"]))
+                self._changes |= dict.fromkeys(map(str, entry["packages"]), change)
 
     def explained(self, finding: HostFinding) -> HostFinding:
         if (pattern := check_of(finding.check).packages) == "SUBJECT":
@@ -35,6 +33,7 @@ class PackageLog:
                 for name in self._changes
                 if pattern and re.fullmatch(_FAMILIES.get(pattern, pattern), name)
             ]
-        if change := max((self._changes[name] for name in names if name in self._changes), default=None):
+        change = max((self._changes[name] for name in names if name in self._changes), default=None)
+        if change and (change[0] >= self._since or finding.source == "pool"):
             return replace(finding, changed_at=change[0], changed_by=change[1] or None)
         return finding

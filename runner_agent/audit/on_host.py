@@ -1,7 +1,7 @@
 """What a host keeps of its audits: the baseline, the history, and the slots that are held back."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -11,30 +11,30 @@ from typing import TYPE_CHECKING, Any
 from runner_agent.audit.probes import observe
 from runner_agent.audit.snapshot import Snapshot, group_of, load_snapshot, store_snapshot
 from runner_agent.errors import KitError, MachineError
+from runner_agent.runners import stored
 
 if TYPE_CHECKING:
     from runner_agent.audit.checks import HostFinding
 
 _FOLDER = Path("/var/lib/gpu-runner/audit")
 BASELINE = _FOLDER / "baseline.json"
+_INVENTORY = _FOLDER / "inventory.json"
 _HISTORY = _FOLDER / "history"
 _MOST_KEPT = 200
 
 
 def local_snapshot(seconds: float) -> Snapshot:
-    """With the baseline, and what the inventory declared when that was stored."""
+    """With the baseline, and what the inventory said when the host was last provisioned."""
     snapshot = observe(seconds)
     try:
+        vars(snapshot).update(stored.load(_INVENTORY) or {})
+    except (KitError, OSError) as error:
+        snapshot.unobserved["host.declared"] = str(error)
+    try:
         if BASELINE.exists():
-            stored = load_snapshot(BASELINE)
-            snapshot.host, snapshot.declared, snapshot.settings = (
-                stored.host,
-                stored.declared,
-                stored.settings,
-            )
             # Its own, even if the host has been given another name since.
             snapshot.baseline = replace(
-                stored, machine=snapshot.machine, readings={}, declared={}, settings={}
+                load_snapshot(BASELINE), machine=snapshot.machine, readings={}, declared={}, settings={}
             )
         elif "kit.agent" in snapshot.facts:
             snapshot.unobserved["host.baseline"] = "no baseline is stored"
@@ -48,17 +48,19 @@ def require_root() -> None:
         raise MachineError("only root can write the host's own records", "use sudo, or --save FILE")
 
 
-def accept(snapshot: Snapshot, inventory: Mapping[str, Any] | None) -> Snapshot:
-    """Store it as the baseline. `inventory` has the host's name, `declared` and `settings`."""
+def store_inventory(inventory: dict[str, Any]) -> None:
+    """It has `settings`; and unless it is for an image, `host` and `declared`."""
+    os.umask(0o022)  # any user may audit
+    stored.store(_INVENTORY, inventory)
+
+
+def accept(snapshot: Snapshot) -> Snapshot:
     unobserved = {spot: cause for spot, cause in snapshot.unobserved.items() if spot != "host.baseline"}
-    stored = replace(snapshot, unobserved=unobserved, baseline=None, **(inventory or {}))
-    umask = os.umask(0o022)  # any user may audit
-    try:
-        store_snapshot(stored, BASELINE)
-        remember(stored)
-    finally:
-        os.umask(umask)
-    return replace(stored, baseline=stored)
+    baseline = replace(snapshot, unobserved=unobserved, baseline=None)
+    os.umask(0o022)
+    store_snapshot(baseline, BASELINE)
+    remember(baseline)
+    return replace(baseline, baseline=baseline)
 
 
 def remember(snapshot: Snapshot) -> None:
@@ -88,7 +90,7 @@ def hold_slots(snapshot: Snapshot, findings: Sequence["HostFinding"], say: Calla
         and item.check != "slots.state"
         and any(fnmatchcase(item.check, p) for p in patterns)
     ]
-    unseen = {group_of(item.check) for item in findings if item.status == "unknown"}
+    unseen = set(map(group_of, snapshot.unobserved))
     for slot in layout.slots if (layout := load_layout()) else ():
         own = {"gpu": ("", *slot.gpus), "slots": ("", str(slot.number)), "runners": ("", str(slot.number))}
         causes = [
@@ -102,6 +104,10 @@ def hold_slots(snapshot: Snapshot, findings: Sequence["HostFinding"], say: Calla
             if not hold.exists():
                 say(f"{slot} is taken out of service for {causes[0].key}")
             give(hold, f"{causes[0].key} is {causes[0].actual}")
-        elif hold.exists() and not {"host", group_of(hold.read_text())} & unseen:
+        elif (
+            hold.exists()
+            and group_of(hold.read_text()) not in unseen
+            and "host.declared" not in snapshot.unobserved
+        ):
             say(f"{slot} is let back into service")
             hold.unlink()

@@ -9,14 +9,17 @@ from runner_agent.audit.snapshot import ABSENT
 
 HIDDEN = "(not shown)"
 _SECRET_WORD = r"(?:auth|credential|key|passw|secret|token)"
-_URL_LOGIN = re.compile(r"(?<=://)[^\s/]*@|(?<=\s)[^\s/:@]+:[^\s/@]+@")
+_URL_LOGIN = re.compile(r"(?<=://)\S*@|(?<![^\s=\"'])[^\s/:@=\"']+:[^\s/@]+@")
 _URL_QUERY = re.compile(r"(://[^\s?]*\?)[^\s\"']+")
-_URL_TOKEN = re.compile(r"(://[^\s/]+(?:/[^\s/]+){0,8}?/)[A-Za-z0-9_-]{24,}(?=/)")
+# A folder's name that mixes capitals, small letters and digits, or is very long.
+_URL_TOKEN = re.compile(
+    r"(://[^\s/]+(?:/[^\s/]+){0,8}?/)(?:[\w-]{24,}|(?=\w*[A-Z])(?=\w*[a-z])(?=\w*\d)\w{12,})(?=/)"
+)
 _ASSIGNMENT = re.compile(
     rf"(?i)({_SECRET_WORD}[\w:.-]{{0,40}}=|--[\w-]{{0,20}}{_SECRET_WORD}[\w-]{{0,20}} +)\S+"
 )
 _HIDDEN_SETTINGS = re.compile(
-    rf"(?i){_SECRET_WORD}|^proxies\.|(^|\.)env(\.|$)|runtimeargs|^log-opts\.(?!(max-[\w-]+|compress|mode)$)"
+    rf"(?i){_SECRET_WORD}|prox(y|ies)(\.|$)|(^|\.)env(\.|$)|args$|^log-opts\.(?!(max-[\w-]+|compress|mode)$)"
 )
 _MOST_CHARACTERS = 2000
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
+from runner_agent.audit.redaction import scrub
 from runner_agent.audit.snapshot import Snapshot, load_snapshot, parse_snapshot, store_snapshot, unreached
 from runner_agent.errors import InputError
 
@@ -24,14 +25,16 @@ def load_all(paths: Iterable[Path]) -> list[Snapshot]:
 
 
 def parse_lines(lines: Iterable[str]) -> list[Snapshot]:
-    """From the playbook: for each host, a list of its name and its snapshot, if it gave one."""
+    """From the playbook: for each host, a list of its name and its snapshot, or why there is none."""
     return [
-        parse_snapshot(text, host) if text else unreached(host, "it did not answer in time")
-        for host, text in map(json.loads, filter(str.strip, lines))
+        parse_snapshot(text, host) if text else unreached(host, scrub(cause))
+        for host, text, cause in map(json.loads, filter(str.strip, lines))
     ]
 
 
 def store_all(snapshots: Sequence[Snapshot], path: Path, *, as_folder: bool) -> None:
+    if len(snapshots) > 1 and not as_folder:
+        raise InputError("one file cannot hold several snapshots", "name a folder", path)
     for snapshot in snapshots:
         name = quote(snapshot.host, safe="", errors="replace").replace(
             ".", "%2E", snapshot.host.startswith(".")

@@ -45,7 +45,7 @@ class Snapshot:
         return next((name for name in names if name in self.unobserved), None)
 
     def is_of_the_machine_of(self, other: "Snapshot") -> bool:
-        return self.machine == other.machine
+        return self.machine == other.machine or self.host == other.host
 
     def document(self) -> dict[str, Any]:
         return {"format": FORMAT, **vars(self), "baseline": self.baseline and self.baseline.document()}

@@ -15,7 +15,6 @@ from runner_agent.audit.rules import apply_rules
 from runner_agent.audit.snapshot import Snapshot
 from runner_agent.audit.waivers import Waiver, waived
 
-_MOST_POOL_SUBJECTS = 10
 _NO_FACTS = ("host.", "runners")
 _NEEDS_ROOT = re.compile("only root can|no permission")
 _REMEDIES = {
@@ -78,25 +77,22 @@ def _of_host(snapshot: Snapshot, pool: Pool) -> list[HostFinding]:
         for item in differences.between(
             baseline, snapshot, same_machine=snapshot.is_of_the_machine_of(baseline)
         ):
-            by_key.setdefault(item.key, item)
+            remedy = (
+                f"{item.remedy}; if it is meant, provision accepts it"
+                if item.status == "fail"
+                else item.remedy
+            )
+            by_key.setdefault(item.key, replace(item, remedy=remedy))
     told = {item.check for item in by_key.values()}
-    only_in_pool = defaultdict(list)
     for item in pool.differences(snapshot):
         if item.key in by_key:
             by_key[item.key] = replace(by_key[item.key], peers=item.expected)
         elif item.subject or item.check not in told:
-            only_in_pool[item.check].append(item)
-    found = list(by_key.values())
-    for items in only_in_pool.values():
-        if len(items) > _MOST_POOL_SUBJECTS:  # as between two distributions
-            actual = f"{len(items)} differ, such as {', '.join(item.subject for item in items[:5])}"
-            remedy = "see gpu-runner audit diff, or set runner_agent_audit_pool"
-            items = [finding(items[0].check, "warn", "pool", "those of the pool", actual, remedy)]
-        found += items
+            by_key[item.key] = item
     unobserved = snapshot.unobserved
     if not (snapshot.baseline or snapshot.declared):  # then what only root sees would not have been judged
         unobserved = {spot: cause for spot, cause in unobserved.items() if not _NEEDS_ROOT.search(cause)}
-    return [*found, *apply_rules(snapshot), *_unknowns(unobserved)]
+    return [*by_key.values(), *apply_rules(snapshot), *_unknowns(unobserved)]
 
 
 def _unknowns(unobserved: Mapping[str, str]) -> Iterator[HostFinding]:

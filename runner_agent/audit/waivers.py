@@ -25,7 +25,12 @@ class Waiver(NamedTuple):
 
     def covers(self, finding: HostFinding) -> bool:
         return (
-            fnmatchcase(finding.check, self.check)
+            # A pattern must not hide that a host was never seen.
+            (
+                finding.check == self.check
+                if finding.status == "unknown"
+                else fnmatchcase(finding.check, self.check)
+            )
             and any(fnmatchcase(finding.subject, pattern) for pattern in self.subject)
             and any(fnmatchcase(finding.host, pattern) for pattern in self.hosts)
         )
@@ -66,6 +71,8 @@ def _waiver(node: Node) -> Waiver:
     patterns = {}
     for key in ("subject", "hosts"):
         patterns[key] = [item.text for item in as_scalars(table.values.get(key), key)]
+        if any(", " in pattern for pattern in patterns[key]):
+            raise InputError(f'"{key}" holds a comma', "write several as [a, b]", table.keys[key])
         if key in table.keys and not patterns[key]:
             raise InputError(
                 f'"{key}" is empty', "name some, or leave the key out to mean all", table.keys[key]

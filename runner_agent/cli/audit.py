@@ -1,6 +1,7 @@
 """`audit` and `audit diff`."""
 
 import json as json_text
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from runner_agent.cli.options import PATH, debug_option, inventory_options, json_option, parsed_by, together
+from runner_agent.cli.options import (
+    PATH,
+    check_writable,
+    debug_option,
+    inventory_options,
+    json_option,
+    parsed_by,
+    together,
+)
 from runner_agent.cli.printing import print_json, print_line, say
 from runner_agent.config.values import parse_duration
 from runner_agent.errors import InputError
@@ -33,6 +42,12 @@ _report_options = together(
 )
 
 
+def _parse_deadline(text: str, where: object) -> float:
+    if not text[-1:].isalpha():  # elsewhere that would be minutes
+        raise InputError(f'"{text}" has no unit', "write 30s or 2m", where)
+    return parse_duration(text, where)
+
+
 @click.group(invoke_without_command=True, subcommand_metavar="[diff A B]")
 @inventory_options(required=False)
 @click.option("--local", is_flag=True, help="Audit this machine.")
@@ -44,7 +59,7 @@ _report_options = together(
     multiple=True,
     help="Judge saved snapshots: a file or a folder. Repeatable.",
 )
-@click.option("--save", metavar="PATH", type=PATH, help="Keep the snapshot in a file; with -i, in a folder.")
+@click.option("--save", metavar="PATH", help="Keep the snapshots: in a file.json, or else in a folder.")
 @click.option("--against", metavar="PATH", type=PATH, help="Take saved snapshots as the baseline.")
 @click.option("--accept", is_flag=True, help="With --local: store the present state as the host's baseline.")
 @click.option("--waivers", metavar="FILE", type=PATH, help="Findings that are agreed to, for a time.")
@@ -53,10 +68,12 @@ _report_options = together(
     metavar="T",
     default="20s",
     show_default=True,
-    callback=parsed_by(parse_duration),
+    callback=parsed_by(_parse_deadline),
     help="For each probe and each connection.",
 )
-@click.option("--role", type=click.Choice(["observe", "provision", "timer", "playbook"]), hidden=True)
+@click.option(
+    "--role", type=click.Choice(["observe", "inventory", "provision", "timer", "playbook"]), hidden=True
+)
 @_report_options
 @click.pass_context
 def audit(
@@ -64,7 +81,7 @@ def audit(
     /,
     local: bool,
     stored: Sequence[Path],
-    save: Path | None,
+    save: str | None,
     against: Path | None,
     accept: bool,
     waivers: Path | None,
@@ -82,7 +99,7 @@ def audit(
         if json or any((local, stored, save, against, accept, waivers, *reports.values(), *target.values())):
             raise InputError("these options come before diff", "write: gpu-runner audit diff A B [OPTIONS]")
         return None
-    if role in ("observe", "provision", "timer"):
+    if role and role != "playbook":
         return _for_the_roles(role, deadline)
     if sum(map(bool, (target["inventories"], local, stored, role))) != 1:
         raise InputError("say what to audit", "give one of -i INV, --local and --from PATH")
@@ -94,6 +111,12 @@ def audit(
     agreed, earlier = load_waivers(waivers) if waivers else [], saved.load_all([against]) if against else []
     if accept:
         on_host.require_root()
+    is_folder = bool(save) and (
+        os.path.isdir(save or "") or str(save).endswith("/") or not (local or str(save).endswith(".json"))
+    )
+    for name, path in (reports | {"save": save and Path(save, "file" * is_folder)}).items():
+        if path:
+            check_writable(path, f"--{name}")
     if local:
         snapshots = [on_host.local_snapshot(deadline)]
     elif target["inventories"]:
@@ -104,14 +127,16 @@ def audit(
     else:
         snapshots = saved.load_all(stored) if stored else saved.parse_lines(sys.stdin)
     if accept:
-        snapshots = [_accept(snapshots[0], None)]
+        snapshots = [_accept(snapshots[0], known={})]
     if against:
         saved.use_as_baselines(snapshots, earlier, by_name=against.is_dir())
     findings = verdict.judge(snapshots, agreed)
     _print(snapshots, findings, json)
-    if save:
-        saved.store_all(snapshots, save, as_folder=not local or save.is_dir())
+    if local and not snapshots[0].baseline:
+        print_line("There is no baseline, so only the rules were applied. See --save and --against.")
     _write(snapshots, findings, reports)
+    if save:
+        saved.store_all(snapshots, Path(save), as_folder=is_folder)
     raise SystemExit(verdict.exit_status(findings))
 
 
@@ -130,6 +155,8 @@ def diff(before: Path, after: Path, json: bool, **reports: Path | None) -> None:
     old, new = load_snapshot(before), load_snapshot(after)
     findings, new.baseline = verdict.diff(old, new), old
     print_line(f"expected: {old.host} at {old.taken}\nactual: {new.host} at {new.taken}\n")
+    if not old.is_of_the_machine_of(new):
+        print_line("These are two machines, so only what the hosts of a pool share is compared.\n")
     _print([new], findings, json)
     _write([new], findings, reports)
     raise SystemExit(verdict.exit_status(findings))
@@ -138,6 +165,10 @@ def diff(before: Path, after: Path, json: bool, **reports: Path | None) -> None:
 def _for_the_roles(role: str, deadline: float) -> None:
     from runner_agent.audit import on_host
 
+    if role in ("inventory", "provision"):
+        on_host.store_inventory(json_text.load(sys.stdin))
+    if role == "inventory":
+        return None
     snapshot = on_host.local_snapshot(deadline)
     if role == "observe":
         return print_line(json_text.dumps(snapshot.document()))
@@ -145,7 +176,7 @@ def _for_the_roles(role: str, deadline: float) -> None:
 
     on_host.require_root()
     if role == "provision":
-        snapshot = _accept(snapshot, json_text.load(sys.stdin))
+        snapshot = _accept(snapshot, known=snapshot.declared)
     findings = verdict.judge([snapshot])
     on_host.hold_slots(snapshot, findings, say)
     if role == "timer":
@@ -156,20 +187,19 @@ def _for_the_roles(role: str, deadline: float) -> None:
     return None
 
 
-def _accept(snapshot: "Snapshot", inventory: Mapping[str, Any] | None) -> "Snapshot":
+def _accept(snapshot: "Snapshot", known: Mapping[str, str]) -> "Snapshot":
+    """Changes to what is `known` are no news."""
     from runner_agent.audit import differences, on_host
     from runner_agent.findings import some_of
 
     if snapshot.baseline:
         changes = differences.between(snapshot.baseline, snapshot, same_machine=True)
-        # What the inventory asks for is no news.
-        declared = inventory["declared"] if inventory else {}
-        if keys := [item.key for item in changes if item.status == "fail" and item.key not in declared]:
+        if keys := [item.key for item in changes if item.status == "fail" and item.key not in known]:
             say(f"the new baseline accepts changes to {some_of(keys, 12)}")
     for spot, cause in snapshot.unobserved.items():
         if not spot.startswith(("host", "runners")):
             say(f"warning: the new baseline has no record of {spot}: {cause}")
-    return on_host.accept(snapshot, inventory)
+    return on_host.accept(snapshot)
 
 
 def _print(snapshots: Sequence["Snapshot"], findings: Sequence["HostFinding"], as_json: bool) -> None:

@@ -4,6 +4,8 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from runner_agent.audit.causes import WORST_FIRST, Cause, by_cause
@@ -35,7 +37,9 @@ def summary(snapshots: Sequence[Snapshot], findings: Sequence[HostFinding]) -> s
     def counted(counts: Counter[FindingStatus]) -> str:
         return ", ".join(f"{counts[status]} {status}" for status in WORST_FIRST if counts[status]) or "none"
 
-    return f"hosts: {counted(hosts)}; findings: {counted(checks)}"
+    oldest = min(item.taken for item in snapshots)
+    age = f"; the oldest snapshot is of {oldest[:10]}" if _seconds(oldest) < time.time() - 86400 else ""
+    return f"hosts: {counted(hosts)}; findings: {counted(checks)}{age}"
 
 
 def document(snapshots: Sequence[Snapshot], findings: Sequence[HostFinding]) -> dict[str, Any]:
@@ -146,8 +150,8 @@ def _metric_lines(snapshots: Sequence[Snapshot], findings: Sequence[HostFinding]
             ],
         ),
         "time_seconds": (
-            "When the report was made.",
-            [({"host": s.host}, int(time.time())) for s in snapshots],
+            "When the host was observed.",
+            [({"host": s.host}, _seconds(s.taken)) for s in snapshots],
         ),
     }
     for name, (meaning, samples) in metrics.items():
@@ -160,3 +164,9 @@ def _metric_lines(snapshots: Sequence[Snapshot], findings: Sequence[HostFinding]
 
 def _label(text: str) -> str:
     return printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+
+
+def _seconds(taken: str) -> int:
+    with suppress(ValueError):
+        return int(datetime.fromisoformat(taken).timestamp())
+    return 0

@@ -66,7 +66,7 @@ def run(
 
     job_file = load_job_file(file)
     if junit:
-        _check_writable(junit)
+        options.check_writable(junit, "--junit")
     machine = Machine(load_settings(), printing.say, no_gpu=no_gpu, require_isolation=require_isolation)
     this_run = Run(
         job_file, plan(job_file, job, only, event), machine, OutFolder(out, job_file.jobs), event, parallel
@@ -84,12 +84,6 @@ def run(
 
         write_junit(junit, reports.run_document(this_run))
     raise this_run.refusal or SystemExit(this_run.exit_code)
-
-
-def _check_writable(path: Path) -> None:
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"cannot write under {nearest}", "choose another file", "--junit")
 
 
 def _execute_in_view(this_run: "Run", plain: bool) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from runner_agent.cli.printing import expect_json
+from runner_agent.errors import InputError
 
 PATH = click.Path(path_type=Path, readable=False)
 FOLDER = click.Path(path_type=Path, file_okay=False)
@@ -19,6 +21,18 @@ def parsed_by(
 ) -> Callable[[click.Context, click.Parameter, str | None], object]:
     """Check an option with the parser of the job file's key, so that both take and refuse the same."""
     return lambda _, option, text: None if text is None else parse(text, option.opts[0])
+
+
+def check_writable(path: Path, option: str) -> None:
+    """Before the work whose result would be lost."""
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    is_stream = path.exists() and not path.is_dir() and os.access(path, os.W_OK)
+    if path.is_dir() or not (is_stream or (nearest.is_dir() and os.access(nearest, os.W_OK))):
+        raise InputError(
+            f"{path} is a folder" if path.is_dir() else f"cannot write under {nearest}",
+            "choose another file",
+            option,
+        )
 
 
 def _enable_debug(_context: click.Context, _option: click.Parameter, wanted: bool) -> None:

@@ -164,7 +164,7 @@ def repack(wheels: tuple[str, ...], out: Path, recipe: Path | None, json: bool, 
 def smoke(path: Path, json: bool, **options: Any) -> None:
     """Install a wheel into a new environment and test it: by default, by importing its packages.
 
-    Example: gpu-runner wheel smoke release/*.whl --with numpy --script smoke_test.py
+    Example: gpu-runner wheel smoke demo-1.0-py3-none-any.whl --with numpy --script smoke_test.py
     """
     from runner_agent.config.settings import load_settings
     from runner_agent.wheels.smoke import SmokeTest

@@ -48,6 +48,9 @@ _demands = together(
         "--gpu-arch", metavar="X.Y|host", multiple=True, help="It must run on this GPU. Repeatable."
     ),
     click.option("--for-pypi", is_flag=True, help="Also check what PyPI would refuse."),
+    click.option(
+        "--allow", "allowed", metavar="CHECK", multiple=True, help="Its failure only warns. Repeatable."
+    ),
     click.option("--strict", is_flag=True, help="Count warnings and unknowns as failures."),
 )
 
@@ -103,9 +106,7 @@ def publish(wheels: tuple[Path, ...], dry_run: bool, json: bool, **options: Any)
     try:
         if any(item.status == "fail" for item in checked.findings):
             raise KitError("a check failed, so nothing was uploaded", "correct what it names")
-        uploads = [
-            publishing.describe(Path(item["path"]), any(item["gpu_code"].values())) for item in checked.wheels
-        ]
+        uploads = [publishing.describe(Path(item["path"]), item["uses_cuda"]) for item in checked.wheels]
         for upload, status in publishing.publish(uploads, destination, dry_run, say):
             place = destination.place_of(upload)
             words = {"planned": "would go to", "uploaded": "went to", "present": "is already at"}[status]
@@ -145,7 +146,7 @@ def _destination(options: dict[str, Any]) -> "Destination":
         return Bucket(BucketOptions(**for_bucket), load_settings())
     from runner_agent.wheels.publishing.index import Index, IndexOptions
 
-    index = Index(IndexOptions(**for_index), load_settings())
+    index = Index(IndexOptions(**for_index), load_settings(), say)
     options["for_pypi"] |= index.is_pypi
     return index
 

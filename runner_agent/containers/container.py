@@ -136,9 +136,7 @@ class Container:
 
     def _create(self) -> str:
         spec, access, api = self._spec, self._spec.gpu_access, self._engine.api
-        writable = filter(
-            None, (spec.lending.job_folder, spec.lending.borrowed, spec.cache and str(spec.cache))
-        )
+        writable = filter(None, (spec.lending.job_folder, spec.lending.borrowed, str(spec.cache or "")))
         mounts = [Mount(path, path, type="bind") for path in writable]
         mounts += [
             Mount(target, str(source), type="bind", read_only=True)

@@ -1,5 +1,6 @@
 """A snapshot of each host of an inventory."""
 
+from runner_agent.audit.redaction import scrub
 from runner_agent.audit.snapshot import Snapshot, parse_snapshot, unreached
 from runner_agent.fleet.playbooks import Target, run_playbook
 
@@ -12,6 +13,6 @@ def take_snapshots(target: Target, deadline: float) -> list[Snapshot]:
     return [
         parse_snapshot(item.answer, item.host)
         if item.answer
-        else unreached(item.host, "it did not answer in time")
+        else unreached(item.host, scrub(item.cause.removeprefix("Ask the agent: ")))
         for item in outcomes
     ]

@@ -2,6 +2,7 @@
 
 import io
 import os
+import posixpath
 import re
 import struct
 import zipfile
@@ -18,7 +19,7 @@ from runner_agent.wheels.names import parse_wheel_name
 
 _CHUNK = 1 << 20
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-_UTF8_FLAG = 0x800
+UTF8_FLAG = 0x800
 _UNSAFE_PATH = re.compile(r"^/|^[A-Za-z]:|(^|[/\\])\.\.([/\\]|$)|[\x00-\x1f\x7f]|^$")
 _DAMAGED_HINT = "download or build it again"
 PLAIN_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # pip also reads bzip2 and LZMA
@@ -138,7 +139,7 @@ class Wheel:
             if not end <= entry.header_offset < directory_start:
                 raise self._damaged(f"{entry.filename} overlaps another entry, or lies outside the archive")
             name = entry.orig_filename.encode(
-                "utf-8" if entry.flag_bits & _UTF8_FLAG or entry.orig_filename.isascii() else "cp437"
+                "utf-8" if entry.flag_bits & UTF8_FLAG or entry.orig_filename.isascii() else "cp437"
             )
             header = os.pread(fd, _LOCAL_HEADER.size + len(name), entry.header_offset)
             signature, name_size, extra_size = _LOCAL_HEADER.unpack_from(header)
@@ -155,6 +156,12 @@ class Wheel:
     def _check_entry(self, entry: zipfile.ZipInfo) -> None:
         name = entry.orig_filename
         # The pattern is slow, and nearly all names are cleared without it.
+        if (
+            ("./" in name or "//" in name)
+            and posixpath.normpath(name) != name.removesuffix("/")
+            and not name.startswith("./")
+        ):
+            raise self._damaged(f"the path {name!r} is not safe to install")
         is_plain = name.isprintable() and ".." not in name and ":" not in name and name[:1] not in "/"
         if not is_plain and _UNSAFE_PATH.search(name):
             raise self._damaged(f"the path {name!r} is not safe to install")

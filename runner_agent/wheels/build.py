@@ -10,8 +10,9 @@ from typing import NamedTuple
 from runner_agent.config.settings import Settings
 from runner_agent.environments.pythons import chosen_python
 from runner_agent.environments.uv import run_uv
-from runner_agent.errors import InputError
+from runner_agent.errors import InputError, KitError
 from runner_agent.files import atomic_write, temporary_folder
+from runner_agent.wheels.archive import Wheel
 from runner_agent.wheels.changes import Changes, check_changes
 from runner_agent.wheels.compiler_cache import hits_and_misses, with_ccache
 from runner_agent.wheels.names import parse_wheel_name
@@ -64,7 +65,9 @@ def build_wheel(
             hint="the back end's own output is above",
             show_on=2,
         )
-        (built,) = scratch.glob("*.whl")
+        if len(made := list(scratch.glob("*.whl"))) != 1:
+            raise KitError(f"the back end made {len(made)} wheels, not one", "check its settings", project)
+        Wheel(built := made[0]).close()  # which checks its structure
         if build.name or build.nightly or build.date_version:
             (done,) = repack([built], out, Changes(build.name, _version(built, build, day)))
             return Built(done.target, hits_and_misses(log))

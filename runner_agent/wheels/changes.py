@@ -64,10 +64,11 @@ def _check(field: str, value: Any, where: object) -> None:
     elif field == "rpath":
         # Nothing relative is meant: it would be searched from the working directory.
         paths = split_rpath(value)[1]
-        if paths and not all(
-            re.match(r"\$ORIGIN(/|$)|\$\{ORIGIN\}(/|$)|/", path) for path in paths.split(":")
-        ):
-            hint = "start each path with $ORIGIN, in single quotes so that the shell leaves it alone"
+        is_meant = all(
+            re.match(r"\$ORIGIN(/|$)|\$\{ORIGIN\}(/|$)|/(?!\.\.)", path) for path in paths.split(":")
+        )
+        if not (is_meant or paths == "none"):
+            hint = "start each path with $ORIGIN, in single quotes for the shell; or write none"
             raise InputError(f'"{paths}" is not a search path', hint, where)
     elif not (all(value[:2]) if field == "replace_text" else value):
         raise InputError("the value is empty", "give it one", where)

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -14,21 +14,24 @@ from runner_agent.config.settings import load_settings, make_private_dir
 from runner_agent.errors import InputError, KitError, MachineError
 from runner_agent.files import try_lock, unlock_and_close
 from runner_agent.process import wait_until
+from runner_agent.wheels.archive import Wheel
 from runner_agent.wheels.names import parse_wheel_name
 
 _TRIES = 5  # in a row without progress
 _STALL_SECONDS = 30
+_KEPT_SECONDS = 7 * 86400
 _PASSING_STATUSES = (408, 425, 429)
 
 
 @contextmanager
 def obtained(sources: Sequence[str], say: Callable[[str], None]) -> Iterator[list[Path]]:
     """Each source as a file. Downloads are deleted once the block has succeeded."""
+    places = [source.partition("#")[0].partition("?")[0] for source in set(sources) if "://" in source]
+    if len(set(places)) < len(places):  # the second would wait for the first
+        raise InputError("two URLs name the same file", "give it once")
     with ExitStack() as stack:
         paths = {
-            source: stack.enter_context(_downloaded(source, say))
-            if re.match("(?i)https?://", source)
-            else Path(source)
+            source: stack.enter_context(_downloaded(source.strip(), say)) if "://" in source else Path(source)
             for source in dict.fromkeys(sources)
         }
         yield [paths[source] for source in sources]
@@ -40,6 +43,8 @@ def _downloaded(url: str, say: Callable[[str], None]) -> Iterator[Path]:
         parts = urlsplit(url)
     except ValueError:
         raise InputError("a URL is malformed", "check its host") from None
+    if parts.scheme not in ("http", "https"):
+        raise InputError("a URL begins with neither http nor https", "give a path, or a web address")
     name = unquote(parts.path.rpartition("/")[2])
     shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # a query may be a signature
     parse_wheel_name(Path(name.replace("/", " ")))
@@ -48,13 +53,19 @@ def _downloaded(url: str, say: Callable[[str], None]) -> Iterator[Path]:
         raise InputError("#sha256= is not followed by 64 hex digits", "copy the whole hash", shown)
     settings = load_settings()
     folder = (
-        make_private_dir(settings.cache_dir) / "downloads" / hashlib.sha256(url.encode()).hexdigest()[:24]
+        make_private_dir(settings.cache_dir) / "downloads" / hashlib.sha256(shown.encode()).hexdigest()[:24]
     )
     folder.mkdir(parents=True, exist_ok=True)
+    for old in folder.parent.glob("*/*"):
+        with suppress(OSError):
+            if old.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                old.unlink()
     file, mark = folder / name, folder / "version"
     lock = os.open(folder, os.O_RDONLY)
     try:
-        wait_until(lambda: try_lock(lock), float("inf"))
+        if not try_lock(lock):
+            say(f"waiting for another command that uses {shown}")
+            wait_until(lambda: try_lock(lock), float("inf"))
         say(f"downloading {shown}")
         _fetch(url, shown, file, mark, str(settings.ca_bundle or "") or True)
         if wanted != "-":
@@ -63,6 +74,11 @@ def _downloaded(url: str, say: Callable[[str], None]) -> Iterator[Path]:
                     mark.unlink()
                     file.unlink()
                     raise KitError(f"its SHA-256 is {digest}, not that of the URL", "check both", shown)
+        try:
+            Wheel(file).close()
+        except InputError as error:
+            file.unlink()
+            raise InputError(error.cause, "check the URL, and its login", shown) from None
         yield file
         mark.unlink()
         file.unlink()

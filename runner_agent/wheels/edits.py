@@ -38,6 +38,7 @@ class Edits:
     kept: dict[str, ZipInfo] = field(default_factory=dict)
     texts: dict[str, bytes] = field(default_factory=dict)
     packed: dict[str, Packed] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
     binaries: list["Binary"] = field(default_factory=list)  # those that were edited, as they are now
 
     def remove_files(self) -> None:
@@ -55,6 +56,8 @@ class Edits:
         for pattern, old, new in self.changes.replace_text:
             found = False
             for name in self._matching(pattern, self.kept):
+                if b"\0" in next(self.wheel.contents(self.kept[name], 4096), b""):
+                    continue
                 text = self._text(name)
                 if old.encode() in text and b"\0" not in text:  # a binary would break with another length
                     found, self.texts[name] = True, text.replace(old.encode(), new.encode())
@@ -83,7 +86,10 @@ class Edits:
 
         changes = self.changes
         needed = dict(pair.split("=") for pair in changes.replace_needed)
-        rpaths = [(files, matcher(files), paths) for files, paths in map(split_rpath, changes.rpath)]
+        rpaths = [
+            (files, matcher(files), "" if paths == "none" else paths)
+            for files, paths in map(split_rpath, changes.rpath)
+        ]
         used: set[str] = set()
 
         def edit(entry: ZipInfo) -> None:
@@ -148,7 +154,8 @@ class Edits:
             if core == before:
                 raise self._refusal(f"it does not require {dropped}")
         for text in changes.require:
-            core = requirements.require(core, requirements.parse_requirement(text, "--require"))
+            core, warning = requirements.require(core, requirements.parse_requirement(text, "--require"))
+            self.warnings += filter(None, [warning])
         return core
 
     def _pack(self, entry: ZipInfo, chunks: Callable[[], Iterable[bytes]]) -> None:

@@ -18,6 +18,7 @@ from runner_agent.wheels.archive import Wheel
 from runner_agent.wheels.elf import Binary
 
 _LINUX_TAG = re.compile(r"(linux|musllinux_\d+_\d+|manylinux_\d+_\d+|manylinux(?:1|2010|2014))_([a-z]\w*)")
+_OTHER_TAG = re.compile(r"auto|any|win32|(win|macosx|ios|android|pyemscripten|freebsd)_\w+")
 _LOADER = re.compile(r"ld-linux|ld64\.so|ld-musl|libc\.musl|libc\.so$")
 
 
@@ -47,7 +48,7 @@ def policies() -> tuple[Policy, ...]:
 
 def check_platform_spelling(text: str, where: object) -> str:
     for tag in text.split("."):
-        if not re.fullmatch(r"[a-z0-9_]+", tag) or ("linux" in tag and not _is_linux_tag(tag)):
+        if not re.fullmatch(r"[a-z0-9_]+", tag) or not (_is_linux_tag(tag) or _OTHER_TAG.fullmatch(tag)):
             hint = "write auto, or a whole tag such as manylinux_2_28_x86_64"
             raise InputError(f'"{text}" is not a platform tag', hint, where)
     return text
@@ -98,6 +99,12 @@ class Symbols:
         if "linux" not in built_for and built_for != "any" and tag not in built_for.split("."):
             return f"it was built for {built_for}, and only Linux binaries can be checked"
         match = _LINUX_TAG.fullmatch(tag)
+        if (
+            match
+            and not self._binaries
+            and (module := next((name for name in self._wheel.entries if name.endswith(".pyd")), None))
+        ):
+            return f"{module} is for Windows, and there is no Linux binary"
         binaries = [item for item in self._binaries if match and item.architecture == match[2]]
         if match is None or not binaries:
             return next(

@@ -86,7 +86,7 @@ def _plan(edits: Edits, say: Callable[[str], None]) -> _Plan:
         entries = [entry for path, entry in edits.kept.items() if hashes or path not in edits.packed]
         found = scan(wheel, entries, record if hashes else None)
         if hashes:
-            record = _verified(wheel, record, found, changes.rehash)
+            record = _verified(edits, record, found)
     if looks:
         platform, warnings = _true_platform(edits, found)
         name = name._replace(platform=platform)
@@ -95,15 +95,15 @@ def _plan(edits: Edits, say: Callable[[str], None]) -> _Plan:
         warnings = [f"--force: nobody checked that the binaries fit {changes.platform}"]
     edits.edit_metadata(name)
     edits.deflate_the_unusual()
-    return _Plan(edits, name, record, warnings)
+    return _Plan(edits, name, record, warnings + edits.warnings)
 
 
-def _verified(wheel: Wheel, record: _Record, found: "Scan", rehash: bool) -> _Record:
-    for path, digest in sorted(found.digests.items()):
-        recorded = record.get(path, ("", ""))[0]
-        if not rehash and metadata.algorithm_of(recorded) and recorded != digest:
-            hint = "if it was edited on purpose, pass --rehash"
-            raise KitError(f"{path} does not match its hash in RECORD", hint, wheel.path)
+def _verified(edits: Edits, record: _Record, found: "Scan") -> _Record:
+    from runner_agent.wheels.checks.contents import record_faults
+
+    wheel = edits.wheel
+    if not edits.changes.rehash and (fault := next(record_faults(wheel, record, found.digests), None)):
+        raise KitError(f"by its RECORD, {fault}", "if it was edited on purpose, pass --rehash", wheel.path)
     return {path: (digest, str(wheel.entries[path].file_size)) for path, digest in found.digests.items()}
 
 

@@ -49,40 +49,51 @@ def is_pinned(requirement: Requirement) -> bool:
     return any(item.operator in ("==", "===") and not item.version.endswith(".*") for item in clauses)
 
 
-def require(document: bytes, wanted: Requirement) -> bytes:
-    """It replaces the lines of its name and extra. Without a marker of its own, it keeps theirs."""
-    present = [
-        old
-        for old in requirements_of(document)
-        if is_for(old, wanted.name) and extras_of(old) == extras_of(wanted)
-    ]
-    # Of several lines for different systems, a marker picks its own.
-    replaced = [old for old in present if not wanted.marker or old.marker in (None, wanted.marker)]
+def require(document: bytes, wanted: Requirement) -> tuple[bytes, str]:
+    """It replaces the lines of its name and extra, and keeps their marker and extras unless it has its own.
+
+    Also gives a warning, if their markers differ from its own.
+    """
+    others: list[str] = []
     written: set[str] = set()
 
     def edit(text: str) -> str | None:
-        if (old := parsed(text)) is None or old not in replaced:
+        if (
+            (old := _loosely(text)) is None
+            or not is_for(old, wanted.name)
+            or extras_of(old) != extras_of(wanted)
+        ):
             return text
+        if wanted.marker and old.marker != wanted.marker:
+            others.append(
+                f'"{text}" stays beside it' if old.marker else f'it replaces "{text}", for all systems'
+            )
+            if old.marker:
+                return text
         new = Requirement(str(wanted))
-        new.marker = wanted.marker or old.marker
-        if str(new) in written:
-            return None
+        new.marker, new.extras = wanted.marker or old.marker, wanted.extras or old.extras
+        is_new = str(new) not in written
         written.add(str(new))
-        return str(new)
+        return str(new) if is_new else None
 
-    if replaced:
-        return metadata.edit_headers(document, _HEADER, edit)
-    for extra in sorted(
-        extras_of(wanted) - set(map(canonicalize_name, metadata.header_values(document, "Provides-Extra")))
-    ):
-        document = metadata.add_header(document, "Provides-Extra", extra)
-    return metadata.add_header(document, _HEADER, str(wanted))
+    document = metadata.edit_headers(document, _HEADER, edit)
+    if not written:
+        known = set(map(canonicalize_name, metadata.header_values(document, "Provides-Extra")))
+        for extra in sorted(extras_of(wanted) - known):
+            document = metadata.add_header(document, "Provides-Extra", extra)
+        document = metadata.add_header(document, _HEADER, str(wanted))
+    return document, f"{wanted} has a marker, and {others[0]}" if others else ""
 
 
 def drop(document: bytes, name: str) -> bytes:
     return metadata.edit_headers(
-        document, _HEADER, lambda text: None if (old := parsed(text)) and is_for(old, name) else text
+        document, _HEADER, lambda text: None if (old := _loosely(text)) and is_for(old, name) else text
     )
+
+
+def _loosely(text: str) -> Requirement | None:
+    """A line with malformed versions is taken without them, so that it can be repaired."""
+    return parsed(text) or parsed(re.sub(r"[(<>=!~][^;]*", "", text, count=1))
 
 
 def follow_project(document: bytes, old: tuple[str, Version], new: tuple[str | None, Version]) -> bytes:

@@ -14,10 +14,9 @@ from copy import copy
 from typing import IO, BinaryIO
 
 from runner_agent.files import write_all
-from runner_agent.wheels.archive import Span
+from runner_agent.wheels.archive import UTF8_FLAG, Span
 
 _MAX_16, _MAX_32 = 0xFFFF, 0xFFFFFFFF
-_UTF8_FLAG = 0x800
 _DEFLATE_VERSION, _ZIP64_VERSION = 20, 45
 _CHUNK = 1 << 20
 _COMMON = struct.Struct("<5H3IH")
@@ -72,7 +71,7 @@ class ZipWriter:
         year, month, day, hour, minute, second = entry.date_time
         common = _COMMON.pack(
             version,
-            0 if name.isascii() else _UTF8_FLAG,
+            0 if name.isascii() else UTF8_FLAG,
             entry.compress_type,
             hour << 11 | minute << 5 | second // 2,
             (year - 1980) << 9 | month << 5 | day,

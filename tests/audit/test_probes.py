@@ -65,6 +65,9 @@ def test_the_package_logs_give_each_packages_last_change(tmp_path):
             "dnf --setopt=proxy_password={} install",
             "tool --api-token {}",
             "-x me:{}@proxy:80",
+            "-o Proxy=http://me:a/{}@proxy",
+            "proxy=me:{}@proxy",
+            "install https://host/Ab12Cd34tiger/a.deb",
         ]
     ),
 )
@@ -76,6 +79,8 @@ def test_secrets_leave_settings():
     settings = {
         "proxies": {"https-proxy": "me:tiger@proxy"},
         "log-opts": {"splunk-token": "tiger", "loki-url": "tiger", "max-size": "5m"},
+        "http-proxy": "me:tiger@proxy",
+        "runtimes": {"x": {"args": ["--password", "tiger"]}},
         "registry-mirrors": ["https://me:tiger@mirror"],
         "pools": [{"env": {"A": "tiger"}, "token_command": ["echo", "tiger"], "url": "https://host/acme"}],
     }
@@ -98,9 +103,9 @@ def test_sudo_through_names_ids_groups_and_exceptions():
         rule([{"username": "ALL"}, {"userid": 9, "negated": True}], "/bin/x --password tiger"),
     ]
     assert sudoers({"User_Specs": rules}, accounts) == {
-        "a": "all commands",
-        "netgroup ops": "all commands",
-        "b": "1 of the commands",
+        "a": "/bin/x, ALL",
+        "netgroup ops": "ALL",
+        "b": "/bin/x",
     }
 
 

@@ -65,9 +65,9 @@ def test_a_host_is_warned_of_unless_it_alone_has_the_commonest_value(values):
     assert [host for host, source, _ in troubles(judge(hosts)) if source == "pool"] == expected
 
 
-def test_hosts_of_another_distribution_get_one_warning_for_their_packages():
-    hosts = [healthy("a"), healthy("b"), healthy("c", packages=500)]
-    assert only(judge(hosts)).actual.startswith("497 differ")
+def test_a_pattern_waives_no_host_that_was_not_seen():
+    waivers = [[Waiver(check, ["*"], ["*"], "moving", "2999-01-01")] for check in ("*", "host.probe")]
+    assert [exit_status(judge([unreached("a", "down")], waiver)) for waiver in waivers] == [3, 0]
 
 
 def test_a_lost_gpu_is_one_difference():

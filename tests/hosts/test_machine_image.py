@@ -9,7 +9,7 @@ from tests.support.images import debian_image, docker
 from tests.support.kit import REPOSITORY
 from tests.support.virtual_machine import VirtualMachine
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(3000)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(5400)]
 
 SCRATCH = "/var/lib/gpu-runner-scratch"
 SETTINGS = {

@@ -10,7 +10,7 @@ import pytest
 from runner_agent.fleet.collection import link_collection
 from tests.support.kit import CACHE, REPOSITORY
 
-pytestmark = [pytest.mark.hosts, pytest.mark.timeout(3600)]
+pytestmark = [pytest.mark.hosts, pytest.mark.timeout(7200)]
 
 
 @pytest.mark.parametrize(

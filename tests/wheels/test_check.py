@@ -79,6 +79,9 @@ def test_what_mv_leaves_behind(wheel, tmp_path):
             "libcudart.so.12, which nothing provides",
         ),
         (("libcudart.so.12", "A"), "nvidia-cuda-runtime-cu12", "", ""),
+        (("libcudart.so.12", "A"), "nvidia-cuda-runtime-cu11", "fail wheel.libraries", ""),
+        (("libcudart.so.12", "A"), "nvidia-cuda-runtime-cu12; os_name == 'nt'", "fail wheel.libraries", ""),
+        (("libcudnn.so.9", "A"), "cuda-toolkit", "fail wheel.libraries", ""),
         (("libcufft.so.11", "A"), "nvidia-cufft-cu12", "", ""),
         (("libc10.so", "A"), "torch (==2.1)", "", ""),
         (("libc10.so", "A"), "torch; extra == 'torch'", "warn wheel.libraries", "only an extra"),
@@ -101,6 +104,17 @@ def test_a_bundled_driver_a_binary_in_a_pure_wheel_and_a_cut_library(wheel, tmp_
         troubles(wheel(files={"x.so": driver}, tag="py3-none-any")), "fail wheel.platform", "Linux binary"
     )
     assert_one(troubles(wheel(files={"x.so": driver[:2000]})), "fail wheel.binaries", "x.so is damaged")
+    old, tag = (
+        {f"a.cpython-311-{ARCH}-linux-gnu.so": compile_library(tmp_path, "")},
+        TAG.replace("py3-none", "cp312-cp312"),
+    )
+    assert_one(troubles(wheel(files=old, tag=tag)), "fail wheel.binaries", "no library for cp312")
+    assert_one(troubles(wheel(files={"a.abi3.so": ""}), allowed=["wheel.binaries"]), "warn wheel.binaries")
+    grafted = compile_library(tmp_path, "int f;", name="libf-0123abcd.so")
+    user = compile_library(tmp_path, "extern int f; int *g = &f;", "-L.", "-lf-0123abcd")
+    assert_one(
+        troubles(wheel(files={"a/b.so": user, "a.libs/libf-0123abcd.so": grafted})), "fail wheel.rpath"
+    )
 
 
 @pytest.mark.parametrize(
@@ -152,7 +166,7 @@ def test_size_names_the_entries_that_grew(wheel, tmp_path):
         (["Author-email: nobody"], "not an e-mail address"),
         ([f"Project-URL: {'a' * 33}, https://example.org"], "label"),
         (["Home-page: UNKNOWN"], "not a web address"),
-        (["Requires-Python: three"], "requires-python"),
+        (["Description-Content-Type: text/html"], "description-content-type"),
         (["", "A `broken link <"], "reStructuredText"),
     ],
 )

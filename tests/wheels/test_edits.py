@@ -118,6 +118,9 @@ def test_a_tag_is_judged_by_what_is_left(kit, tmp_path):
         ("--remove=**", "would remove"),
         ("--rpath=lib/*=$ORIGIN", 'no binary matches "lib/*"'),
         ("--rpath=../lib", "in single quotes"),
+        ("--rpath=", "in single quotes"),
+        ("--rpath=/../lib", "in single quotes"),
+        ("--platform=manylinx_2_28_x86_64", "not a platform tag"),
         ("--replace-needed=a.so=b.so", "no binary needs a.so"),
         ("--replace-needed=a.so", "OLD=NEW"),
         ("--drop-require=torch", "does not require torch"),
@@ -160,6 +163,7 @@ def test_recipes_as_people_save_them_with_options_on_top(kit, tmp_path):
             'a==2; os_name == "nt"',
             ['a==2; os_name == "nt"', 'a; os_name == "posix"'],
         ),
+        (["a[b] (>=1.9.*)"], "a==2", ["a[b]==2"]),
         (["a>1", "a<3"], "a==2", ["a==2"]),
         (["a\n  >1", "b"], "a==2", ["a==2", "b"]),
     ],
@@ -168,7 +172,7 @@ def test_which_lines_a_requirement_replaces(before, wanted, after):
     def document(lines):
         return core(*(f"Requires-Dist: {line}" for line in lines)).encode()
 
-    assert requirements.require(document(before), requirements.parse_requirement(wanted, "")) == document(
+    assert requirements.require(document(before), requirements.parse_requirement(wanted, ""))[0] == document(
         after
     )
 

@@ -85,7 +85,7 @@ def test_an_index_from_a_dry_run_through_a_repeat_to_an_install(kit, tmp_path, p
 @pytest.fixture
 def warehouse(kit):
     """A stand-in for PyPI's uploads and tokens, and for the identities of GitHub Actions."""
-    seen = SimpleNamespace(identities=0, minted=[], uploads=[], life=900, plan=[])
+    seen = SimpleNamespace(identities=0, minted=[], uploads=[], life=900, plan=[], pages=404)
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self, status, content):
@@ -102,7 +102,7 @@ def warehouse(kit):
             return (
                 self.answer(200, {"audience": "index"})
                 if self.path == "/_/oidc/audience"
-                else self.answer(404, {})
+                else self.answer(seen.pages, {})
             )
 
         def do_POST(self):
@@ -139,7 +139,9 @@ def test_refusals_are_explained_and_what_got_through_is_reported(kit, tmp_path, 
     report = json.loads(done.stdout)
     assert ([item["path"] for item in report["wheels"]], "tiger" in done.stdout) == ([str(wheels[0])], False)
     assert "status 400" in report["error"]["message"]
-    warehouse.life = 0
+    warehouse.pages = 403
+    assert "not known what the index has" in publish(kit, *wheels, *warehouse.options, status=1)
+    warehouse.life, warehouse.pages = 0, 404
     assert "invalid-publisher" in publish(kit, *wheels, *warehouse.options, status=1)
 
 
@@ -147,6 +149,7 @@ def test_refusals_are_explained_and_what_got_through_is_reported(kit, tmp_path, 
     ("options", "cause"),
     [
         (["--repository-url="], "is empty"),
+        (["--s3=s3://wheels", "--channel=a", "--endpoint-url=http://me:tiger@127.0.0.1:9"], "holds a login"),
         (["--repository-url=http://me:tiger@127.0.0.1:9"], "holds a login"),
         (["--repository-url=http://127.0.0.1:9", "--token-env=UNSET"], "UNSET is not set"),
         (["--repository-url=http://127.0.0.1:9", "--channel=test"], "do not go together"),
@@ -214,5 +217,6 @@ def test_a_bucket_with_jobs_side_by_side_a_repeat_and_an_install(kit, tmp_path, 
     assert "another file of this name" in publish(
         kit, wheel(tmp_path / "other", "2.0+cu126", "b"), *there, status=1
     )
+    assert "its version says cu126" in publish(kit, wheels[0], *there, "--cuda=13.0", status=2)
     kit.env["AWS_SECRET_ACCESS_KEY"] = "wrong"
     assert "SignatureDoesNotMatch" in publish(kit, large, *there, status=1)

@@ -116,6 +116,7 @@ def test_quirks_of_real_wheels(tmp_path):
     [
         ("../up", "not safe"),
         ("/root", "not safe"),
+        ("a/./b", "not safe"),
         ("demo.py", "twice"),
         ("b-1.dist-info/x", "2 .dist-info"),
         (None, "cut short"),

@@ -27,17 +27,19 @@
   ansible.builtin.import_tasks: remove_timer.yml
 
 - name: Store the baseline
-  when: not (ansible_check_mode or __common_baking or gpu_runner_reboot_needed | default(''))
+  when: not ansible_check_mode
   block:
     - name: Work out what the inventory declares
       gpu_runner.kit.snapshot:
       register: __runner_agent_inventory
 
     # It records the host, and changes nothing of it.
-    - name: Store the host's state as its baseline
+    - name: Store that, and the state of a ready host as its baseline
       ansible.builtin.command:
-        argv: ["{{ __common_prefix }}/current/gpu-runner", audit, --role=provision]
+        argv: ["{{ __common_prefix }}/current/gpu-runner", audit, "--role={{ 'provision' if __runner_agent_is_ready else 'inventory' }}"]
         stdin: "{{ __runner_agent_inventory.stdout }}"
+      vars:
+        __runner_agent_is_ready: "{{ not (__common_baking or gpu_runner_reboot_needed | default('')) }}"
       changed_when: false
       register: __runner_agent_baseline
 

@@ -6,11 +6,11 @@ __runner_agent_timer_files:
   gpu-runner-audit.service.j2: /etc/systemd/system/gpu-runner-audit.service
   gpu-runner-audit.timer.j2: /etc/systemd/system/gpu-runner-audit.timer
 __runner_agent_pools: "{{ __ci_runner_plan.settings.pools if __common_serves_pools else [] }}"
+__runner_agent_waivers_file: "{{ runner_agent_audit_waivers | gpu_runner.kit.controller_file(__common_controller_folders) or runner_agent_audit_waivers }}"
 __runner_agent_audit_settings:
   pool: >-
     {{ runner_agent_audit_pool or __runner_agent_pools | map(attribute='url')
        | zip(__runner_agent_pools | map(attribute='group'), __runner_agent_pools | map(attribute='labels')) | flatten | select | join(' ') }}
-  waivers: "{{ runner_agent_audit_waivers | gpu_runner.kit.controller_file(__common_controller_folders) or runner_agent_audit_waivers }}"
   drain_on: "{{ runner_agent_audit_drain_on if __runner_agent_has_timer else [] }}"
   metrics_dir: "{{ ci_runner_metrics_dir if __runner_agent_has_timer else '' }}"
   minimum_free_gib: "{{ host_base_minimum_free_gib | int }}"

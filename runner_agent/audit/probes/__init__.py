@@ -31,7 +31,7 @@ _PROBES = {
 
 def observe(seconds: float) -> Snapshot:
     name = os.uname().nodename
-    machine = hashlib.sha256(f"gpu-runner {read('/etc/machine-id')} {name}".encode()).hexdigest()[:12]
+    machine = hashlib.sha256(f"gpu-runner {read('/etc/machine-id') or name}".encode()).hexdigest()[:12]
     snapshot = Snapshot(name, timestamp(), machine)
     answers = call_in_children({probe: partial(_run, probe) for probe in _PROBES}, seconds)
     for probe, groups in _PROBES.items():

@@ -53,22 +53,25 @@ def _registries(seen: Seen, account: pwd.struct_passwd) -> None:
 
 
 def sudoers(rules: dict[str, Any], accounts: Sequence[pwd.struct_passwd]) -> dict[str, str]:
-    """From cvtsudoers' JSON. The commands themselves are left out, as their arguments may be secret."""
+    """From cvtsudoers' JSON. The commands' arguments are left out, as they may be secret."""
     commands: dict[str, set[str]] = {}
     for rule in rules.get("User_Specs", ()):
         users: set[str] = set()
         for entry in rule["User_List"]:
             named = set(_named(entry, accounts))
             users = users - named if entry.get("negated") else users | named
-        allowed = [
-            item for spec in rule["Cmnd_Specs"] for item in spec["Commands"] if not item.get("negated")
-        ]
-        for user in users if allowed else ():
-            commands.setdefault(user, set()).update(str(item.get("command")) for item in allowed)
-    return {
-        user: "all commands" if "ALL" in found else f"{len(found)} of the commands"
-        for user, found in commands.items()
-    }
+        allowed = {_right(spec, item) for spec in rule["Cmnd_Specs"] for item in spec["Commands"]}
+        for user in users:
+            commands.setdefault(user, set()).update(allowed)
+    return {user: ", ".join(sorted(found)) for user, found in commands.items()}
+
+
+def _right(spec: dict[str, Any], item: dict[str, Any]) -> str:
+    words = ["not"] * bool(item.get("negated")) + [str(item.get("command")).partition(" ")[0]]
+    words += [
+        f"as {name}" for entry in spec.get("runasusers", ()) for name in entry.values() if name != "ALL"
+    ]
+    return " ".join(words + ["without a password"] * ({"authenticate": False} in spec.get("Options", ())))
 
 
 def _named(entry: dict[str, Any], accounts: Sequence[pwd.struct_passwd]) -> Iterator[str]:

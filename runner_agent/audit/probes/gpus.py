@@ -1,11 +1,16 @@
 """Each GPU, as NVML describes it."""
 
+import os
+
+from runner_agent.audit.host_reading import hardware
 from runner_agent.audit.probes.seen import Seen
 from runner_agent.gpu import nvml
 from runner_agent.gpu.health import check_health
 
 
 def probe(seen: Seen) -> None:
+    if hardware()["gpus"] and not os.path.isdir("/sys/module/nvidia"):
+        return  # starting NVML would load the module
     try:
         gpus = nvml.list_gpus()
     except nvml.NoDriver:

@@ -4,12 +4,14 @@ import glob
 import grp
 import os
 import pwd
+import re
 import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 from runner_agent.audit.declared import digest
+from runner_agent.audit.host_reading import read
 from runner_agent.audit.probes.seen import Seen, has_systemd, unit_properties
 from runner_agent.audit.snapshot import timestamp
 
@@ -78,6 +80,9 @@ def probe(seen: Seen) -> None:
                     seen.note(f"kit.file:{path}", _permissions(details))
                 elif stat.S_ISREG(details.st_mode):
                     seen.note(f"kit.file:{path}", f"{_permissions(details)} {contents(path)}")
+    for path in ("/etc/environment", "/etc/dnf/dnf.conf"):
+        if block := re.search(r"(?s)# BEGIN gpu-runner\n(.*?)# END gpu-runner", read(path)):
+            seen.note(f"kit.file:{path}", f"the kit's lines, {digest(block[1].encode())}")
     if has_systemd():
         with seen.trying("kit.enabled", "kit.running"):
             _services(seen)

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from runner_agent.audit import host_reading
 from runner_agent.audit.host_reading import read
 from runner_agent.audit.probes.package_log import latest_changes
 from runner_agent.audit.probes.seen import Seen, ask, load_object
+from runner_agent.config.settings import DEFAULT_PATH
 from runner_agent.errors import KitError
 
 _MODULE_PACKAGE = re.compile(
@@ -45,6 +47,9 @@ def _settings(path: Path) -> dict[str, Any]:
 
 def _system(seen: Seen, host: dict[str, Any]) -> None:
     running, following = os.uname().release, host_reading.next_kernel(_output)
+    if os.geteuid() and shutil.which("grubby", path=DEFAULT_PATH):
+        following = ""
+        seen.unobserved["system.next-kernel"] = "only root can ask grubby"
     seen.note("system.os", f"{host['platform']} on {host['architecture']}")
     seen.note("system.kernel", running)
     seen.note("system.next-kernel", following)

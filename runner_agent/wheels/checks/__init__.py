@@ -11,6 +11,7 @@ from runner_agent.wheels import metadata
 from runner_agent.wheels.archive import Wheel
 from runner_agent.wheels.checks import contents, gpu_code, libraries, size
 from runner_agent.wheels.checks.gpu_code import Target
+from runner_agent.wheels.names import check_project_name
 from runner_agent.wheels.scan import scan
 
 
@@ -23,6 +24,7 @@ class Demands(NamedTuple):
     gpus: Sequence[Target] = ()
     for_pypi: bool = False
     strict: bool = False
+    allowed: Sequence[str] = ()  # checks whose failure is only a warning
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Checked(NamedTuple):
 
 
 def check_wheels(paths: Sequence[Path], demands: Demands) -> Checked:
+    for name in demands.pins:
+        check_project_name(name, "--require-pin")
     checked, cores = Checked([], []), []
     for path in paths:
         with closing(Wheel(path)) as wheel:
@@ -55,14 +59,17 @@ def check_wheels(paths: Sequence[Path], demands: Demands) -> Checked:
 
                 cores.append((wheel.name, core))
                 findings += pypi.check(wheel, core, cores, demands.max_bytes)
-            checked.findings.extend(_named(findings, path, demands.strict))
-            checked.wheels.append(
-                {"path": str(path), "bytes": wheel.size, "gpu_code": gpu_code.summary(found.binaries)}
-            )
+            checked.findings.extend(_named(findings, path, demands))
+            uses_cuda = any(item.gpu_code or "libcuda" in " ".join(item.libraries) for item in found.binaries)
+            about = {"path": str(path), "bytes": wheel.size, "uses_cuda": uses_cuda}
+            checked.wheels.append(about | {"gpu_code": gpu_code.summary(found.binaries)})
     return checked
 
 
-def _named(findings: Sequence[Finding], path: Path, strict: bool) -> Iterator[WheelFinding]:
+def _named(findings: Sequence[Finding], path: Path, demands: Demands) -> Iterator[WheelFinding]:
     for finding in findings:
         named = WheelFinding(**vars(finding), wheel=path.name)
-        yield replace(named, status="fail") if strict and named.status in ("warn", "unknown") else named
+        if named.check in demands.allowed:
+            yield replace(named, status="warn") if named.status == "fail" else named
+        else:
+            yield replace(named, status="fail") if demands.strict and named.status != "pass" else named

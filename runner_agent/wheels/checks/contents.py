@@ -1,5 +1,6 @@
 """Whether a wheel's RECORD, names, tags and requirements are true to it."""
 
+import posixpath
 import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from runner_agent.wheels import metadata, requirements
 from runner_agent.wheels.archive import Wheel, installed_path
 from runner_agent.wheels.manylinux import modern_spelling
 
-_REPACK = "gpu-runner wheel repack writes that anew"
+REPACK = "gpu-runner wheel repack writes that anew"
 _SCHEMES = ("purelib", "platlib", "scripts", "headers", "data")
 
 
@@ -23,18 +24,24 @@ def check(
     pins: Sequence[str],
 ) -> Iterator[Finding]:
     remedy = "build it again, or if it was edited on purpose, run gpu-runner wheel repack --rehash"
-    yield judged("wheel.record", _record_faults(wheel, record, digests), "RECORD matches every file", remedy)
+    yield judged("wheel.record", record_faults(wheel, record, digests), "RECORD matches every file", remedy)
     yield judged("wheel.paths", _path_faults(wheel), "each entry installs as what it is", "correct the build")
-    yield judged("wheel.name", _name_faults(wheel, core), "one name and version throughout", _REPACK)
+    yield judged("wheel.name", _name_faults(wheel, core), "one name and version throughout", REPACK)
     yield _tags(wheel)
     listed = metadata.header_values(core, "Requires-Dist")
-    malformed = (f'"{text}" is malformed' for text in listed if not requirements.parsed(text))
+    malformed = [f'"{text}" is malformed' for text in listed if not requirements.parsed(text)]
+    pythons = metadata.header_values(core, "Requires-Python")
+    malformed += [
+        f'Requires-Python "{text}" is malformed'
+        for text in pythons
+        if not requirements.parsed(f"python ({text})")
+    ]
     yield judged("wheel.requirements", malformed, "installers can read the requirements", "correct them")
     for name in pins:
         yield _pin(core, name)
 
 
-def _record_faults(
+def record_faults(
     wheel: Wheel, record: Mapping[str, tuple[str, str]], digests: Mapping[str, str]
 ) -> Iterator[str]:
     own = f"{wheel.dist_info}/RECORD"
@@ -61,8 +68,12 @@ def _path_faults(wheel: Wheel) -> Iterator[str]:
             yield f"{name} is a symbolic link, and would install as a file that holds its target's name"
         if top.endswith(".data") and rest and rest.partition("/")[0] not in _SCHEMES:
             yield f"{name} is in none of {', '.join(_SCHEMES)}"
-        if landed.setdefault(installed_path(name), name) != name:
-            yield f"{name} would replace {landed[installed_path(name)]}"
+        if (other := landed.setdefault(posixpath.normpath(installed_path(name)), name)) != name:
+            yield f"{name} would replace {other}"
+    folders = {posixpath.dirname(path) for path in landed}
+    yield from (
+        f"{landed[path]} is both a file and a folder" for path in sorted(folders.intersection(landed))
+    )
 
 
 def _name_faults(wheel: Wheel, core: bytes) -> Iterator[str]:
@@ -96,7 +107,7 @@ def _tags(wheel: Wheel) -> Finding:
     if not "".join(metadata.header_values(text, "Wheel-Version")).startswith("1."):
         return Finding("wheel.tags", "fail", expected, "WHEEL has no Wheel-Version 1.x", "build it again")
     if not inside & outside:
-        return Finding("wheel.tags", "fail", expected, actual, _REPACK)
+        return Finding("wheel.tags", "fail", expected, actual, REPACK)
     faults = {
         actual: inside != outside,
         "its tags are not one to a line, above any blank line": "." in "".join(lines)
@@ -104,7 +115,7 @@ def _tags(wheel: Wheel) -> Finding:
         "its Build is not the file name's": metadata.header_values(text, "Build")
         != list(filter(None, [wheel.name.build])),
     }
-    return judged("wheel.tags", filter(faults.get, faults), expected, _REPACK, "warn")
+    return judged("wheel.tags", filter(faults.get, faults), expected, REPACK, "warn")
 
 
 def _pin(core: bytes, name: str) -> Finding:

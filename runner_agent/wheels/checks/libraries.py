@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from runner_agent.findings import Finding, judged, some_of
@@ -53,9 +54,13 @@ def check(wheel: Wheel, core: bytes, found: Scan, provided: Sequence[str]) -> It
     binaries = [item for item in found.binaries if wheel.name.platform.endswith(item.architecture)]
     damaged = [f"{path} is damaged: {cause}" for path, cause in sorted(found.damaged.items())]
     damaged += [f"{item.path} has a misaligned segment" for item in binaries if not item.is_aligned]
+    damaged += _unfit_extensions(wheel, {item.path for item in binaries}.union(found.damaged))
     if damaged or binaries:
         yield judged(
-            "wheel.binaries", damaged, "the loader can read them", "build it again, with patchelf 0.17.2"
+            "wheel.binaries",
+            damaged,
+            "the loader can read them",
+            "build it again for this tag; patch only with a good patchelf",
         )
     if binaries:
         yield from _outside(wheel, core, binaries, set(symbols.outside_libraries()), provided)
@@ -67,6 +72,17 @@ def check(wheel: Wheel, core: bytes, found: Scan, provided: Sequence[str]) -> It
         remedy = "it must come from the machine's own driver; pass --exclude to auditwheel repair"
         yield judged("wheel.driver", bundled, "no library of the driver is bundled", remedy)
         yield _rpaths(binaries)
+
+
+def _unfit_extensions(wheel: Wheel, loadable: set[str]) -> Iterator[str]:
+    """A wheel may hold a module for several Pythons or machines, so one fitting file of a name is enough."""
+    abi = re.fullmatch(r"cp(\d+[a-z]*)", wheel.name.abi)
+    files = defaultdict(list)
+    for name in wheel.entries:
+        if match := re.fullmatch(r"(.+)\.(?:cpython-(\w+)(?:-[\w-]+)?|abi3)\.so", name):
+            files[match[1]].append((name, name in loadable and (not abi or match[2] in (None, abi[1]))))
+    for found in (found for found in files.values() if not any(fits for _, fits in found)):
+        yield f"{found[0][0]} is no library for {wheel.name.abi} on {wheel.name.platform}"
 
 
 def _has_other_systems(wheel: Wheel) -> bool:
@@ -102,11 +118,25 @@ def _searched(binary: Binary) -> list[str]:
     ]
 
 
+def _on_linux(requirement: Requirement, architecture: str) -> bool:
+    """For any Python."""
+    system = {
+        "os_name": "posix",
+        "sys_platform": "linux",
+        "platform_system": "Linux",
+        "platform_machine": architecture,
+    }
+    marker = requirement.marker
+    return not marker or "python" in str(marker) or marker.evaluate(system)
+
+
 def _provider(library: str, binary: Binary, dependencies: Sequence[str]) -> str | None:
     """The dependency that has the library, by the table, by its name, or by a folder on the rpath."""
     stem = _stem(library)
     own_name = canonicalize_name(stem.removeprefix("lib"))
     tops = {canonicalize_name(folder.partition("/")[0].removesuffix(".libs")) for folder in _searched(binary)}
+    if major := re.fullmatch(r"lib(?:cudart|cublas|cublasLt|nvrtc)\.so\.(1\d)(?:\..*)?", library):
+        dependencies = [name for name in dependencies if not re.search(rf"-cu(?!{major[1]})\d+$", name)]
     for name in dependencies:
         listed = (
             patterns for pattern, patterns in _table()["dependencies"].items() if fnmatchcase(name, pattern)
@@ -121,14 +151,17 @@ def _outside(
     wheel: Wheel, core: bytes, binaries: Sequence[Binary], outside: set[str], provided: Sequence[str]
 ) -> Iterator[Finding]:
     listed = requirements.requirements_of(core)
-    always = [canonicalize_name(item.name) for item in listed if not requirements.extras_of(item)]
+    always = [
+        canonicalize_name(item.name)
+        for item in listed
+        if not requirements.extras_of(item) and _on_linux(item, binaries[0].architecture)
+    ]
     by_extra = [canonicalize_name(item.name) for item in listed if requirements.extras_of(item)]
-    shipped = {posixpath.basename(name) for name in wheel.entries}
     sources: dict[str, dict[str, None]] = defaultdict(dict)
     missing: dict[str, str] = {}
     doubtful: dict[str, str] = {}
     for binary in binaries:
-        for library in (name for name in binary.libraries if name in outside and name not in shipped):
+        for library in (name for name in binary.libraries if name in outside):
             if _is_drivers(library):
                 sources["the driver"][library] = None
             elif _among(library, provided):
@@ -159,17 +192,22 @@ def _rpaths(binaries: Sequence[Binary]) -> Finding:
     for binary in binaries:
         folders[posixpath.basename(binary.path)].add(posixpath.dirname(installed_path(binary.path)) or ".")
     reachable = {folder for binary in binaries for folder in _searched(binary)}
-    harmful, needless = [], []
+    harmful: list[str] = []
+    needless: list[str] = []
     for binary in binaries:
-        if fixed := [path for path in binary.rpaths if not _ORIGIN.match(path)]:
-            lost = [name for name in binary.libraries if name in folders and not folders[name] & reachable]
-            harmful += [f"{binary.path} looks for {name} only in {':'.join(fixed)}" for name in lost[:1]]
-            needless.append(f"{binary.path} searches {':'.join(fixed)}")
+        fixed = ":".join(path for path in binary.rpaths if not _ORIGIN.match(path))
+        needless += [f"{binary.path} searches {fixed}"] * bool(fixed)
+        for name in (name for name in binary.libraries if name in folders and not folders[name] & reachable):
+            # A package may load a library of its own first, but not one that auditwheel has renamed.
+            is_lost = fixed or _GRAFTED.search(name)
+            (harmful if is_lost else needless).append(
+                f"no rpath leads {binary.path} to {name}" + f", but {fixed}" * bool(fixed)
+            )
     remedy = "repack with --rpath, starting from '$ORIGIN'"
     return judged(
         "wheel.rpath",
         harmful or needless,
-        "no rpath leads into the build machine",
+        "the rpaths lead to its libraries, and not into the build machine",
         remedy,
         "fail" if harmful else "warn",
     )

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from runner_agent.findings import Finding, judged
 from runner_agent.wheels import metadata, requirements
 from runner_agent.wheels.archive import Wheel
+from runner_agent.wheels.checks.contents import REPACK
 from runner_agent.wheels.checks.pypi_zip import zip_faults
 from runner_agent.wheels.checks.size import within_limit
 from runner_agent.wheels.names import WheelName
@@ -30,7 +31,6 @@ _PLATFORMS = re.compile(
     | pyemscripten_\d+_\d+_wasm32""",
     re.VERBOSE,
 )
-_REPACK = "gpu-runner wheel repack writes that anew"
 
 
 def check(
@@ -42,10 +42,8 @@ def check(
     yield judged("pypi.version", local, "the version is a public one", "repack with --strip-local")
     refused = (f"{tag} is not accepted" for tag in name.platform.split(".") if not _PLATFORMS.fullmatch(tag))
     yield judged("pypi.platform", refused, "PyPI knows the platform", "repack with --platform auto")
-    yield judged(
-        "pypi.names", _name_faults(wheel), "the file and its folder are spelt as PyPI wants", _REPACK
-    )
-    yield judged("pypi.zip", zip_faults(wheel), "the zip meets PyPI's rules", _REPACK)
+    yield judged("pypi.names", _name_faults(wheel), "the file and its folder are spelt as PyPI wants", REPACK)
+    yield judged("pypi.zip", zip_faults(wheel), "the zip meets PyPI's rules", REPACK)
     faults = [*_metadata_faults(wheel, core), *_entry_point_faults(wheel)]
     yield judged(
         "pypi.metadata", faults, "PyPI accepts the metadata", "correct it in the project, or with repack"

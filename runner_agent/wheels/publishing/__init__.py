@@ -13,6 +13,7 @@ from runner_agent.wheels import metadata
 from runner_agent.wheels.archive import Wheel
 from runner_agent.wheels.names import WheelName
 
+AGAIN = "run it again; what was uploaded is skipped"
 Status = Literal["planned", "uploaded", "present"]
 
 
@@ -21,7 +22,7 @@ class Upload(NamedTuple):
     name: WheelName
     sha256: str
     requires_python: str
-    has_gpu_code: bool
+    uses_cuda: bool
 
     @property
     def project(self) -> str:
@@ -40,15 +41,21 @@ class Destination(Protocol):
     def finish(self, present: Sequence[Upload]) -> None: ...
 
 
+def check_address(url: str | None) -> None:
+    if url is not None and ("@" in url or not url.startswith(("http://", "https://"))):
+        hint = "write https://HOST/PATH, and give the login in variables"
+        raise InputError("a URL holds a login, which others could see, or does not begin with http", hint)
+
+
 def conflict(upload: Upload, place: str) -> KitError:
     cause = f"{place} has another file of this name, and people may have installed it"
     return KitError(cause, "give this one a new version with gpu-runner wheel repack", upload.path)
 
 
-def describe(path: Path, has_gpu_code: bool) -> Upload:
+def describe(path: Path, uses_cuda: bool) -> Upload:
     with closing(Wheel(path)) as wheel, open(path, "rb") as file:
         python = "".join(metadata.header_values(wheel.read_metadata("METADATA"), "Requires-Python")[:1])
-        return Upload(path, wheel.name, hashlib.file_digest(file, "sha256").hexdigest(), python, has_gpu_code)
+        return Upload(path, wheel.name, hashlib.file_digest(file, "sha256").hexdigest(), python, uses_cuda)
 
 
 def publish(

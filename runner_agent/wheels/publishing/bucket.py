@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from runner_agent.config.settings import Settings
 from runner_agent.errors import InputError, KitError, MachineError
-from runner_agent.wheels.publishing import Upload, conflict
+from runner_agent.wheels.publishing import AGAIN, Upload, check_address, conflict
 from runner_agent.wheels.publishing.links import page_of, read_links
 
 _PAGE = {"ContentType": "text/html", "CacheControl": "no-cache"}
@@ -36,9 +36,10 @@ class Bucket:
             raise InputError(f'"{options.s3}" is not a bucket', "write s3://BUCKET/PREFIX", "--s3")
         if not _WORD.fullmatch(options.channel or ""):
             raise InputError("--s3 needs a channel, in one word", "give --channel nightly, test or release")
-        if options.cuda and not _WORD.fullmatch(options.cuda):
+        if options.cuda and not re.fullmatch(r"\d\d\.\d(\.\d+)?|cu\d{3}|cpu", options.cuda):
             raise InputError(f'"{options.cuda}" is not a CUDA version', "write 12.6, cu126 or cpu", "--cuda")
-        self._bucket, self._cuda = match[1], options.cuda
+        check_address(options.endpoint_url)
+        self._bucket, self._variant = match[1], re.sub(r"^(\d\d)\.(\d).*", r"cu\1\2", options.cuda or "")
         self._channel = "/".join(filter(None, [match[2], options.channel]))
         # Not all servers know the checksums that boto3 would add by default.
         config = Config(retries={"mode": "standard"}, request_checksum_calculation="when_required")
@@ -80,14 +81,17 @@ class Bucket:
                     written = names
 
     def _folder(self, upload: Upload) -> str:
-        variant = self._cuda or (upload.name.version.local or "").partition(".")[0]
-        if not self._cuda and not re.fullmatch(r"cu\d+|cpu", variant):
-            if upload.has_gpu_code:
-                raise InputError(
-                    "its version does not say which CUDA it is for", "give --cuda 12.6", upload.path
-                )
-            variant = "cpu"
-        return f"{self._channel}/{'cu' + variant.replace('.', '') if variant[0].isdigit() else variant}"
+        local = upload.name.version.local or ""
+        own = "".join(re.findall(r"cu\d{3}|cpu", local)[:1])
+        if own and self._variant not in ("", own):
+            raise InputError(
+                f"its version says {own}, and --cuda {self._variant}", "correct one", upload.path
+            )
+        if not (own or self._variant) and (local or upload.uses_cuda):
+            raise InputError(
+                "its version does not say which CUDA it is for", "give --cuda 12.6 or cpu", upload.path
+            )
+        return f"{self._channel}/{own or self._variant or 'cpu'}"
 
     def _keys(self, prefix: str) -> list[str]:
         pages = self._s3.get_paginator("list_objects_v2").paginate(
@@ -138,7 +142,7 @@ class Bucket:
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
-        where, again = f"s3://{self._bucket}", "run it again; what was uploaded is skipped"
+        where = f"s3://{self._bucket}"
         try:
             yield
         except NoCredentialsError:
@@ -147,11 +151,11 @@ class Bucket:
             ) from None
         except (ClientError, Boto3Error) as error:
             raise KitError(
-                str(error), f"see that it may list, read and write there, and {again}", where
+                str(error), f"see that it may list, read and write there, and {AGAIN}", where
             ) from None
         except BotoCoreError as error:
             raise MachineError(
-                str(error), f"check the endpoint and the network, and {again}", where
+                str(error), f"check the endpoint and the network, and {AGAIN}", where
             ) from None
         except ValueError as error:
             raise InputError(str(error), "check --endpoint-url", where) from None

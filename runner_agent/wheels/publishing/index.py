@@ -5,7 +5,7 @@ import io
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from typing import NamedTuple
@@ -17,13 +17,12 @@ from twine.package import PackageFile
 
 from runner_agent.config.settings import Settings
 from runner_agent.errors import InputError, KitError, MachineError
-from runner_agent.wheels.publishing import Upload, conflict
+from runner_agent.wheels.publishing import AGAIN, Upload, check_address, conflict
 from runner_agent.wheels.publishing.links import read_links
 from runner_agent.wheels.publishing.trusted import TrustedToken
 
 _TIMEOUT_SECONDS = (60, 600)  # to connect or send, and for the index to look at what it was sent
 _TOKEN_USER = "__token__"
-_AGAIN = "run it again; what was uploaded is skipped"
 
 
 class IndexOptions(NamedTuple):
@@ -35,14 +34,18 @@ class IndexOptions(NamedTuple):
 
 
 class Index:
-    def __init__(self, options: IndexOptions, settings: Settings) -> None:
+    def __init__(self, options: IndexOptions, settings: Settings, say: Callable[[str], None]) -> None:
+        if empty := [
+            name for name in ("TWINE_REPOSITORY", "TWINE_REPOSITORY_URL") if os.environ.get(name) == ""
+        ]:
+            raise InputError(
+                f"{empty[0]} is set, but empty", "give it a value, or unset it to publish to PyPI"
+            )
         url = options.repository_url or (
             None if options.repository else os.environ.get("TWINE_REPOSITORY_URL")
         )
-        if "@" in re.sub(r"^\w+://|/.*", "", url or "") + re.sub(r"^\w+://|/.*", "", options.index_url or ""):
-            raise InputError(
-                "a URL holds a login, which others could see", "use TWINE_USERNAME and TWINE_PASSWORD"
-            )
+        check_address(url)
+        check_address(options.index_url)
         try:
             name = options.repository or os.environ.get("TWINE_REPOSITORY") or "pypi"
             config = utils.get_repository_from_config(utils.DEFAULT_CONFIG_FILE, name, url)
@@ -50,7 +53,8 @@ class Index:
             raise InputError(
                 str(error).partition("\n")[0], "check the repository's URL, or ~/.pypirc"
             ) from None
-        self.url = str(config["repository"])
+        check_address(url := str(config["repository"]))
+        self.url, self._say = url, say
         self.is_pypi = self.url.startswith((repository.WAREHOUSE, repository.TEST_WAREHOUSE))
         web = (
             repository.WAREHOUSE_WEB
@@ -64,6 +68,8 @@ class Index:
         password = "" if options.trusted else password or config.get("password") or ""
         user = os.environ.get("TWINE_USERNAME") or config.get("username") or _TOKEN_USER
         self._login = (_TOKEN_USER if self.is_pypi else user, password) if password else None
+        if not (user + password).isascii():
+            raise InputError("the login has a character outside ASCII", "use a token")
         logging.getLogger("twine").setLevel(logging.ERROR)
         self._twine = repository.Repository(self.url, None, None, disable_progress_bar=True)
         self._twine.set_certificate_authority(
@@ -82,14 +88,17 @@ class Index:
 
     def is_present(self, upload: Upload) -> bool:
         if upload.project not in self._listed:
-            page = self._get(f"{self._pages}/{upload.project}/")
-            self._listed[upload.project] = read_links(page.text) if page.status_code == 200 else {}
+            self._listed[upload.project] = self._links(upload.project)
         if not (link := self._listed[upload.project].get(upload.path.name)):
             return False
         if not (digest := "".join(re.findall("#sha256=([0-9a-f]{64})", link["href"]))):
             file = self._get(urljoin(f"{self._pages}/{upload.project}/", link["href"]), stream=True)
             if file.status_code != 200:
-                return False
+                raise KitError(
+                    f"{self.url} has a file of this name, which cannot be read to compare it",
+                    "see --index-url",
+                    upload.path,
+                )
             digest = hashlib.file_digest(file.raw, "sha256").hexdigest()
         if digest != upload.sha256:
             raise conflict(upload, self.url)
@@ -106,7 +115,7 @@ class Index:
                 f"twine refuses it: {error}", "see gpu-runner wheel check --for-pypi", upload.path
             ) from None
         except requests.RequestException:
-            raise MachineError(f"the connection to {self.url} failed", _AGAIN, upload.path) from None
+            raise MachineError(f"the connection to {self.url} failed", AGAIN, upload.path) from None
         finally:
             self._twine.session.auth = None
         if 200 <= reply.status_code < 300:
@@ -117,11 +126,26 @@ class Index:
         raise self._refusal(upload, reply, login)
 
     def finish(self, present: Sequence[Upload]) -> None:
+        self._listed.clear()
+        # Anything may answer 200, such as a login page. PyPI's pages lag behind its uploads.
+        for upload in () if self.is_pypi else present:
+            if not self.is_present(upload):
+                self._say(f"warning: {self._pages} does not list {upload.path.name}; see --index-url")
         self._twine.close()
 
+    def _links(self, project: str) -> dict[str, dict[str, str]]:
+        page = self._get(url := f"{self._pages}/{project}/")
+        # An index may send pip to another for the projects that it lacks.
+        target = urljoin(url, page.headers.get("Location", ""))
+        if page.is_redirect and urlsplit(target).hostname == urlsplit(url).hostname:
+            page = self._get(target)
+        if page.status_code not in (200, 404) and not page.is_redirect:
+            cause = f"{url} answers with status {page.status_code}, so it is not known what the index has"
+            raise KitError(cause, "check the credential, and --index-url")
+        return read_links(page.text) if page.status_code == 200 else {}
+
     def _get(self, url: str, stream: bool = False) -> requests.Response:
-        # The login goes only where uploads go. An index may redirect to another for projects that it lacks.
-        is_own = urlsplit(url)[:2] == urlsplit(self.url)[:2] and not self.is_pypi
+        is_own = urlsplit(url)[:2] in (urlsplit(self.url)[:2], urlsplit(self._pages)[:2]) and not self.is_pypi
         try:
             return self._twine.session.get(
                 url,
@@ -132,7 +156,8 @@ class Index:
             )
         except requests.RequestException:
             raise MachineError(
-                f"{urlsplit(url).netloc} does not answer", "check the URL, the proxy and the certificates"
+                f"{urlsplit(url).netloc} does not answer, or fails",
+                "check the URL, the proxy and the certificates",
             ) from None
 
     def _refusal(self, upload: Upload, reply: requests.Response, login: tuple[str, str] | None) -> KitError:
@@ -147,7 +172,7 @@ class Index:
             hint = "check the token in TWINE_PASSWORD, and that it may publish this project"
         else:
             hint = (
-                _AGAIN
+                AGAIN
                 if status >= 500
                 else "check the upload URL"
                 if status != 400

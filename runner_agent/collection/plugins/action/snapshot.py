@@ -47,7 +47,9 @@ class ActionModule(ActionBase):  # type: ignore[misc]
                 packages = subjects(snapshot.facts, "packages.version")
                 variables["ansible_facts"] = {"gpu_runner_host": host | {"packages": packages}}
                 vars(snapshot).update(self._inventory(variables))
-            elif "host" not in snapshot.unobserved:
+            elif "host" in snapshot.unobserved:
+                snapshot.settings = {"waivers": self._waivers(variables)}
+            else:
                 raise KitError("it depends on the system, which was not observed")
         except (AnsibleError, KitError) as error:
             snapshot.declared = {}
@@ -90,7 +92,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def _inventory(self, variables: dict[str, Any]) -> dict[str, Any]:
         from runner_agent.audit.declared import declared_facts
-        from runner_agent.audit.waivers import load_waivers, require_checks
+        from runner_agent.audit.waivers import require_checks
         from runner_agent.environments.agent import agent_version
         from runner_agent.errors import KitError
 
@@ -126,9 +128,16 @@ class ActionModule(ActionBase):  # type: ignore[misc]
                     raise KitError(" ".join(plan["problems"]))
         settings = value("__runner_agent_audit_settings", "runner_agent")
         require_checks(settings["drain_on"], "runner_agent_audit_drain_on")
-        waivers = load_waivers(Path(settings["waivers"])) if settings["waivers"] else []
+        if variables["__common_baking"]:  # the instances will have other names, and other hardware
+            return {"settings": settings | {"waivers": self._waivers(variables)}}
         return {
             "host": variables["inventory_hostname"],
             "declared": declared_facts(map(declared, _ROLES)),
-            "settings": settings | {"waivers": [waiver._asdict() for waiver in waivers]},
+            "settings": settings | {"waivers": self._waivers(variables)},
         }
+
+    def _waivers(self, variables: dict[str, Any]) -> list[dict[str, Any]]:
+        from runner_agent.audit.waivers import load_waivers
+
+        path = self._templar.template(variables["__runner_agent_waivers_file"])
+        return [waiver._asdict() for waiver in load_waivers(Path(path))] if path else []
