@@ -139,6 +139,7 @@ def test_a_restarted_supervisor_adopts_the_job_and_a_drain_lets_it_end(slots):
     assert slots.shell(by_hand, check=False) == ""
     slots.shell("systemctl start gpu-runner-slot@0")
     slots.await_states("busy", *IDLE[1:])
+    slots.shell("systemctl stop gpu-runner-slot@1")  # its runner waits on, and the drain must withdraw it
     assert "not drained in time: slot 0" in slots.shell("gpu-runner drain --timeout 8s 2>&1", check=False)
     slots.await_states("draining", "drained", "drained", "drained")
     slots.shell(f"{GO}; gpu-runner drain")

@@ -14,6 +14,7 @@ from runner_agent.runners.orders import SERVING, Orders, give
 from runner_agent.runners.pools import Host, load_host
 from runner_agent.runners.slot import Slot
 from runner_agent.runners.state import load_state
+from runner_agent.runners.systemd import systemctl
 
 _REMOVAL_SECONDS = 20
 _ANSWER_SECONDS = 60
@@ -81,6 +82,9 @@ def drain(slots: Sequence[Slot], seconds: float, say: Callable[[str], None], *, 
     for slot in slots:
         give(Orders(slot).pause if pause else Orders(slot).drain)
     for slot in slots:
+        if slot.is_at_work() and not is_supervised(slot):  # only a supervisor withdraws a waiting runner
+            with suppress(KitError):  # refused during a shutdown
+                systemctl("start", "--no-block", "--job-mode=fail", slot.supervisor_unit)
         if job := load_state(slot).job:
             say(f'{slot} is running "{job["name"]}"')
 
