@@ -55,7 +55,7 @@ def measure(folder: Path) -> None:
         flush=True,
     )
 
-    folders = " ".join([".", *hosts.ON_DISK])
+    folders = " ".join([*(f"--exclude=./{name}" for name in hosts.ON_DISK), ".", *hosts.ON_DISK])
     tree = f"docker exec {container} tar -c --one-file-system --exclude=var/lib/docker -C / {folders}"
     converged = subprocess.check_output(f"{tree} | docker import -", shell=True, text=True).strip()
     try:

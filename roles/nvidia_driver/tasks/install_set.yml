@@ -53,6 +53,22 @@
       vars:
         __common_packages: "{{ __common_host | gpu_runner.kit.kernel_headers(__common_platform) }}"
 
+    - name: Register a module that dkms remove has made DKMS forget
+      gpu_runner.kit.apply:
+        name: nvidia-driver-register
+        force: true
+        commands:
+          - - sh
+            - -ec
+            - |
+              cd /usr/src
+              for source in nvidia*-"$1"; do
+                name=${source%-"$1"}
+                [ ! -f "$source/dkms.conf" ] || [ -e "/var/lib/dkms/$name/$1" ] || dkms add -m "$name" -v "$1"
+              done
+            - sh
+            - "{{ __nvidia_driver_set.version }}"
+
     - name: Build the module
       gpu_runner.kit.apply:
         name: nvidia-driver-build
