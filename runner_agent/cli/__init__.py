@@ -10,7 +10,7 @@ from types import FrameType
 import click
 
 from runner_agent import __version__
-from runner_agent.cli import audit, fleet, gpus, image, jobs, slots, wheel
+from runner_agent.cli import audit, fleet, gpus, image, jobs, slots, wheel, workflows
 from runner_agent.cli.options import debug_option
 from runner_agent.cli.printing import print_error
 from runner_agent.config.settings import adopt_host_environment
@@ -26,6 +26,10 @@ from runner_agent.process import interrupt_signals
         gpus.gpus,
         wheel.wheel,
         image.image,
+        workflows.generate,
+        workflows.matrix,
+        workflows.build_env,
+        workflows.linux_job,
         fleet.init,
         fleet.provision,
         fleet.decommission,

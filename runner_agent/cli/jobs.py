@@ -22,6 +22,15 @@ if TYPE_CHECKING:
 @click.option(
     "--only", metavar="KEY=VALUE", multiple=True, help="Run only matrix rows with this. Repeatable."
 )
+@click.option(
+    "--row", metavar="N", type=click.IntRange(1), help="Run this row of --job alone, without its needs."
+)
+@click.option(
+    "--artifacts-from", metavar="DIR", type=options.FOLDER, help="With --row: where its needs' artifacts are."
+)
+@click.option(
+    "--in-place", is_flag=True, help="With --row: this is already the job's image, so start no container."
+)
 @click.option("--list", "list_only", is_flag=True, help="Check the file and list its jobs; run nothing.")
 @click.option(
     "--out",
@@ -42,6 +51,9 @@ def run(
     file: Path,
     job: tuple[str, ...],
     only: tuple[str, ...],
+    row: int | None,
+    artifacts_from: Path | None,
+    in_place: bool,
     list_only: bool,
     out: Path,
     event: str | None,
@@ -57,22 +69,28 @@ def run(
     Example: gpu-runner run --job build --only python=3.12
     """
     from runner_agent.cli import reports
+    from runner_agent.config.ci_context import ci_context
     from runner_agent.config.jobfile import load_job_file
     from runner_agent.config.settings import load_settings
     from runner_agent.jobs.artifacts import OutFolder
     from runner_agent.jobs.machine import Machine
-    from runner_agent.jobs.plan import plan
+    from runner_agent.jobs.plan import plan, plan_one_row
     from runner_agent.jobs.run import Run
 
     job_file = load_job_file(file)
     if junit:
         options.check_writable(junit, "--junit")
     machine = Machine(load_settings(), printing.say, no_gpu=no_gpu, require_isolation=require_isolation)
-    this_run = Run(
-        job_file, plan(job_file, job, only, event), machine, OutFolder(out, job_file.jobs), event, parallel
-    )
+    if (row and only) or (not row and (artifacts_from or in_place)):
+        raise InputError("these options do not go together", "see gpu-runner run --help")
+    results = plan_one_row(job_file, job, row, in_place=in_place) if row else plan(job_file, job, only, event)
+    event = event or (ci_context().event if row else None)
+    incoming = artifacts_from and artifacts_from.resolve()
+    this_run = Run(job_file, results, machine, OutFolder(out, job_file.jobs), event, parallel, incoming)
     if not list_only:
-        _execute_in_view(this_run, plain)
+        execute_in_view(this_run, plain)
+        if row:
+            reports.tell_the_service(this_run)
     if json:
         printing.print_json(reports.run_document(this_run))
     if list_only and not json:
@@ -86,7 +104,7 @@ def run(
     raise this_run.refusal or SystemExit(this_run.exit_code)
 
 
-def _execute_in_view(this_run: "Run", plain: bool) -> None:
+def execute_in_view(this_run: "Run", plain: bool) -> None:
     fd = printing.text_fd()
     if plain or not printing.is_terminal(fd):
         from runner_agent.cli.views import PlainView

@@ -96,6 +96,26 @@ def print_results(run: Run) -> None:
         print_line("\n" + mask("\n".join(notes)))
 
 
+def tell_the_service(run: Run) -> None:
+    """The agent has taken the job's annotations and summary, which the service would otherwise have seen."""
+    from runner_agent.jobs.log_syntax import azure_issue, github_command
+
+    for job in run_document(run)["jobs"]:
+        for note in job["annotations"]:
+            if os.environ.get("GITHUB_ACTIONS") == "true":
+                place = {key: note[key] for key in ("file", "line") if note[key]}
+                print_line(
+                    github_command(note["level"], note["message"], note["title"] or job["name"], **place)
+                )
+            elif "TF_BUILD" in os.environ and note["level"] != "notice":
+                print_line(azure_issue(note["level"], note["message"]))
+        if job["summary"] and (path := os.environ.get("GITHUB_STEP_SUMMARY")):
+            with open(path, "a", errors="replace") as summary:
+                summary.write(job["summary"])
+    for path in run.out.reports.glob("*/summary.md") if "TF_BUILD" in os.environ else ():
+        print_line(f"##vso[task.uploadsummary]{path}")
+
+
 def _cells(result: JobResult) -> list[str]:
     use = result.gpu
     return [

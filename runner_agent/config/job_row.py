@@ -9,7 +9,7 @@ from typing import TypeVar
 from runner_agent.config import schema, values
 from runner_agent.config.expressions import Budget, substitute
 from runner_agent.config.matrix import Row
-from runner_agent.config.model import Job, Step, Upload, When
+from runner_agent.config.model import Job, Step, Submodules, Upload, When
 from runner_agent.config.nodes import Location, Node, Scalar, Table, as_list, as_scalar, as_scalars, as_table
 from runner_agent.errors import InputError, suggest
 
@@ -64,6 +64,11 @@ class RowReader:
             downloads=self._texts(table, "download-artifact"),
             upload=self._upload(table),
             steps=self._steps(job_id, where, table),
+            submodules=self._parsed(table, "submodules", _submodules, "false"),
+            fetch_depth=self._parsed(table, "fetch-depth", _depth, 1),
+            id_token=self._parsed(table, "id-token", values.parse_flag, False),
+            deploys_to=self._text(table, "deploys-to").strip(),
+            stated=table.keys,
         )
 
     def env(self, table: Table) -> dict[str, str]:
@@ -170,6 +175,18 @@ def _shell(text: str, where: Location) -> tuple[str, ...]:
     if "{0}" not in text:
         raise InputError(f'unknown shell "{text}"', hint, where)
     return words
+
+
+def _submodules(text: str, where: Location) -> Submodules:
+    if text != "recursive" and text.lower() not in values.FLAGS:
+        raise InputError(f'"{text}" is not a value for "submodules"', "write true, false or recursive", where)
+    return "recursive" if text == "recursive" else "true" if values.FLAGS[text.lower()] else "false"
+
+
+def _depth(text: str, where: Location) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise InputError(f'"{text}" is not a number of commits', "write 1, or 0 for all", where)
+    return int(text)
 
 
 def _artifact_name(name: str, where: Location) -> str:

@@ -3,24 +3,25 @@
 import dataclasses
 import graphlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from runner_agent.config import limits, schema
+from runner_agent.config.ci_settings import read_ci, read_environments, read_triggers
 from runner_agent.config.document import load_document
 from runner_agent.config.expressions import Budget
-from runner_agent.config.job_row import RowReader, check_event_name, event_names
-from runner_agent.config.matrix import Row, expand_matrix
+from runner_agent.config.job_row import RowReader
+from runner_agent.config.matrix import Row, Value, expand_matrix, find_key
 from runner_agent.config.model import Job, JobFile
-from runner_agent.config.nodes import Items, Node, Scalar, Table, as_scalar, as_scalars, as_table
+from runner_agent.config.nodes import Scalar, Table, as_scalar, as_scalars, as_table
 from runner_agent.errors import InputError, suggest
 
 
 def load_job_file(path: Path) -> JobFile:
     root = as_table(load_document(path), "the job file", schema.FILE_KEYS)
-    if "on" in root.values:
-        _check_triggers(root.values["on"])
+    triggers, ci = read_triggers(root.values.get("on")), read_ci(root.values.get("ci"))
+    environments = read_environments(root.values.get("environments"))
     listed = as_table(root.values["jobs"], '"jobs"') if "jobs" in root.values else None
     if listed is None or not listed.values:
         raise InputError("the file has no jobs", 'add "jobs", with a job under it', root.where)
@@ -38,37 +39,38 @@ def load_job_file(path: Path) -> JobFile:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,99}", job_id):
             hint = "use up to 100 letters, digits, - and _, and start with a letter or _"
             raise InputError(f'"{job_id}" cannot be the id of a job', hint, where)
-        rows = expand_matrix(table.values["matrix"]) if "matrix" in table.values else [Row({})]
-        jobs += [RowReader(row, budget).job(job_id, where, table, file_env) for row in rows]
-        if len(jobs) > limits.MAX_JOBS:
-            raise InputError(
-                f"the matrices have more than {limits.MAX_JOBS:,} rows in all", "split the file", where
-            )
+        for row in _rows(table, path.parent, environments):
+            jobs.append(RowReader(row, budget).job(job_id, where, table, file_env))
+            if len(jobs) > limits.MAX_JOBS:
+                cause = f"the matrices have more than {limits.MAX_JOBS:,} rows in all"
+                raise InputError(cause, "split the file", where)
     jobs = _named_apart(jobs)
     _check_artifacts(jobs, ancestors)
     name = as_scalar(root.values["name"], '"name"').text if "name" in root.values else ""
-    return JobFile(path, name or path.stem, tuple(jobs), ancestors)
+    return JobFile(path, name or path.stem, tuple(jobs), ancestors, triggers, ci, environments)
 
 
 def matching_names(pattern: str, names: Iterable[str]) -> list[str]:
     return [name for name in names if name == pattern or fnmatchcase(name, pattern)]
 
 
-def _check_triggers(node: Node) -> None:
-    if not isinstance(node, Table):
-        event_names(node, '"on"')
-        return
-    for event, settings in node.values.items():
-        check_event_name(event, node.keys[event])
-        if event == "schedule":
-            for entry in settings.items if isinstance(settings, Items) else [settings]:
-                if isinstance(entry, Table):
-                    entry = as_table(entry, "a schedule", ["cron"]).values.get("cron", entry)
-                if len(as_scalar(entry, "a schedule").text.split()) != 5:
-                    raise InputError("a schedule has five fields", 'write it as "0 0 * * *"', entry.where)
-        elif not (isinstance(settings, Scalar) and settings.is_null):
-            for key, value in as_table(settings, f'"{event}"', schema.FILTER_KEYS).values.items():
-                as_scalars(value, f'"{key}"')
+def _rows(table: Table, folder: Path, environments: Sequence[dict[str, Value]]) -> Iterator[Row]:
+    node = table.values.get("matrix")
+    if isinstance(node, Scalar) and node.text.endswith((".json", ".yml", ".yaml")):
+        node = as_table(load_document(folder / node.text), "the matrix")
+    rows = [Row({})] if node is None else expand_matrix(node)
+    if not environments:
+        yield from rows
+    elif any(find_key(row.values, "environment") for row in rows):
+        raise InputError(
+            'matrix.environment is set by "environments"', "rename the key", table.keys["matrix"]
+        )
+    for environment in environments:
+        for row in rows:
+            yield Row(
+                {"environment": environment, **row.values},
+                ", ".join(filter(None, [str(environment["name"]), row.label])),
+            )
 
 
 def _ancestors(tables: dict[str, Table]) -> dict[str, frozenset[str]]:

@@ -21,7 +21,7 @@ def expand_matrix(node: Node) -> list[Row]:
     table = as_table(node, '"matrix"')
     _refuse_keys_alike(table)
     axes = {
-        key: [_value(item) for item in _bounded_list(table, key)]
+        key: [plain_value(item) for item in _bounded_list(table, key)]
         for key in table.values
         if key not in ("include", "exclude")
     }
@@ -137,17 +137,17 @@ def _respelt(entry: Table, spelling: dict[str, str]) -> dict[str, Value]:
     return {spelling.setdefault(key.lower(), key): value for key, value in _mapping(entry).items()}
 
 
-def _value(node: Node) -> Value:
+def plain_value(node: Node) -> Value:
     if isinstance(node, Scalar):
         if "${{" in node.text:
             raise InputError("a matrix value cannot hold an expression", "write the value out", node.where)
         return None if node.is_null else node.text
-    return [_value(item) for item in node.items] if isinstance(node, Items) else _mapping(node)
+    return [plain_value(item) for item in node.items] if isinstance(node, Items) else _mapping(node)
 
 
 def _mapping(table: Table) -> dict[str, Value]:
     _refuse_keys_alike(table)
-    return {key: _value(value) for key, value in table.values.items()}
+    return {key: plain_value(value) for key, value in table.values.items()}
 
 
 def _refuse_keys_alike(table: Table) -> None:

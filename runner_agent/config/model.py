@@ -1,7 +1,7 @@
 """A job file, checked and with its matrices expanded."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +10,7 @@ from runner_agent.config.nodes import Location
 from runner_agent.config.values import GpuCount
 
 When = Literal["success", "failure", "always", "never"]
+Submodules = Literal["false", "true", "recursive"]
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,28 @@ class Job:
     downloads: Mapping[str, Location]
     upload: Upload | None
     steps: tuple[Step, ...]
+    submodules: Submodules = "false"
+    fetch_depth: int = 1
+    id_token: bool = False
+    deploys_to: str = ""
+    stated: Mapping[str, Location] = field(default_factory=dict)  # the keys that the file gives it
+
+
+@dataclass(frozen=True)
+class Trigger:
+    where: Location
+    filters: Mapping[str, tuple[str, ...]]  # for a schedule, "cron"
+
+
+@dataclass(frozen=True)
+class CiSettings:
+    install: str = ""
+    concurrency: str = ""
+    runners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    pool: str = "Default"
+    branch: str = "main"
+    template: str = ""
+    stated: Mapping[str, Location] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -62,3 +85,9 @@ class JobFile:
     name: str
     jobs: tuple[Job, ...]
     ancestors: Mapping[str, frozenset[str]]  # by job id: all that it needs, directly or not
+    triggers: Mapping[str, Trigger] = field(default_factory=dict)
+    ci: CiSettings = CiSettings()
+    environments: tuple[dict[str, Value], ...] = ()
+
+    def rows_of(self, job_id: str) -> list[Job]:
+        return [job for job in self.jobs if job.id == job_id]

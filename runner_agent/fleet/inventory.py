@@ -53,6 +53,20 @@ def checked_hosts(
     return hosts
 
 
+def declared_pools(sources: Sequence[str], options: Sequence[str], collection: Path) -> list[dict[str, Any]]:
+    """Of all runners, with what decides which jobs they take."""
+    listing = _listing(sources, options, os.environ)
+    defaults = {name: spec["default"] for name, spec in known_variables(collection).items()}
+    pools = []
+    for host in _runners(listing, any(option.startswith("--limit") for option in options), sources[0]):
+        given = defaults | listing["_meta"]["hostvars"].get(host, {})
+        listed = given["ci_runner_pools"] or [{}] * bool(given["ci_runner_url"])
+        for entry in listed if isinstance(listed, list) else [{"url": listed}]:
+            keys = ("url", "service", "labels", "legacy_labels", "gpus_per_slot")
+            pools.append({key: entry.get(key, given[f"ci_runner_{key}"]) for key in keys})
+    return pools
+
+
 def without_excerpts(lines: Iterable[str]) -> list[str]:
     """Ansible quotes the lines around a fault, and they may hold a password."""
     return [line for line in lines if line.strip() and not re.match(r"\s*(\d+( |$)|\^)", line)]

@@ -39,7 +39,7 @@ class OutFolder:
         own = [self.artifacts, self.logs, self.reports]
         return own if set(self.root.iterdir()) - {*own, self.root / ".gitignore"} else [self.root]
 
-    def slugs(self, mask: Callable[[str], str]) -> dict[Job, str]:
+    def slugs(self, mask: Callable[[str], str]) -> dict[str, str]:
         """A file name for each job. All of the file's count, so that a job has the same one in every run."""
         taken: dict[str, Job] = {}
         for job in self._jobs:
@@ -48,7 +48,7 @@ class OutFolder:
             while slug in taken:
                 slug = f"{base}-{(copy := copy + 1)}"
             taken[slug] = job
-        return {job: slug for slug, job in taken.items()}
+        return {job.name: slug for slug, job in taken.items()}
 
 
 def keep(source: Path, target: Path, job_folder: Path, warn: Callable[[str], None]) -> bool:
@@ -135,6 +135,15 @@ class ArtifactStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._uploaders: dict[str, str] = {}
+        self._adopted: dict[str, Path] = {}
+
+    def adopt(self, incoming: Path, jobs: Sequence[Job]) -> None:
+        """Those of `jobs` that are in `incoming`, or one folder below it, as Azure leaves them."""
+        folders = [incoming, *sorted(incoming.glob("*"))]
+        for job in jobs:
+            places = (folder / job.upload.name for folder in folders if job.upload)
+            if job.upload and (place := next(filter(Path.is_dir, places), None)):
+                self._uploaders[job.upload.name], self._adopted[job.upload.name] = job.id, place
 
     def upload(self, name: str, job_id: str, source: Path, job_folder: Path) -> None:
         if keep(source, self._folder / name, job_folder, warn=lambda _: None):
@@ -152,7 +161,7 @@ class ArtifactStore:
                 )
             names |= dict.fromkeys(matching)
         for name in names:
-            _merge(self._folder / name, target, name)
+            _merge(self._adopted.get(name, self._folder / name), target, name)
         return list(names)
 
 

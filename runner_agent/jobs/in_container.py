@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner_agent import process
+from runner_agent.config.ci_context import CONTEXT_VARIABLES
 from runner_agent.config.settings import DEFAULT_PATH, Settings, compiler_cache_dir
 from runner_agent.containers import gpu_access
 from runner_agent.containers.container import Container, ContainerSpec
@@ -71,6 +72,7 @@ class ContainerExecutor:
             complain = 'echo "gpu-runner is not available in this container: $0" >&2; exit 3'
             write_launcher(programs, ["/bin/sh", "-c", complain, plan.agent])
         env = {"PATH": DEFAULT_PATH, **plan.image.env, **access.env, **network_variables()}
+        env |= {name: os.environ[name] for name in CONTEXT_VARIABLES if name in os.environ}
         self._search_paths = access.search_paths
         env["PATH"] = f"{programs}:{env['PATH']}"
         if settings.ca_bundle:

@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner_agent.config.model import Job, JobFile
+from runner_agent.config.ci_context import IDENTITY_VARIABLES
+from runner_agent.config.model import JobFile
 from runner_agent.environments.pythons import create_environment, find_python, portable_python
 from runner_agent.errors import Stopped, explain
 from runner_agent.files import atomic_write
@@ -42,7 +43,7 @@ class RunContext:
     snapshot: Snapshot
     store: ArtifactStore
     out: OutFolder
-    slugs: Mapping[Job, str]
+    slugs: Mapping[str, str]  # by name
     masker: Masker
     secrets: Mapping[str, str]
     event: str | None
@@ -59,7 +60,7 @@ class JobRun:
         self._on_leased = on_leased
         self._variables = Variables(result.outputs)
         self._reached_steps = False
-        self._slug = context.slugs[result.job]
+        self._slug = context.slugs[result.job.name]
         self._downloaded: set[tuple[Path, int, int]] = set()
 
     def run(self) -> Status:
@@ -163,6 +164,7 @@ class JobRun:
         env |= matrix_variables(job.matrix)
         env |= job.env
         env |= {name: secrets[name] for name in job.secrets}
+        env |= {name: secrets[name] for name in IDENTITY_VARIABLES if job.id_token and name in secrets}
         env |= {variable: str(folder / name) for variable, name in _FOLDERS.items()}
         env["GITHUB_WORKSPACE"] = str(folder / "workspace")
         if "PATH" in job.env:

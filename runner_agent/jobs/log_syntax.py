@@ -87,13 +87,21 @@ def parse_command(
     return Command(name, properties, _unescape(data, dialect.data_escapes), line[: match.start()].strip())
 
 
-def github_command(name: str, data: str, title: str) -> str:
+def github_command(name: str, data: str, title: str, **more: object) -> str:
     def escape(text: str, characters: str) -> str:
         return "".join(
             f"%{ord(character):02X}" if character in characters else character for character in text
         )
 
-    return "::{} title={}::{}".format(name, escape(title, "%\r\n:,"), escape(data, "%\r\n"))
+    properties = (
+        f"{key}=" + escape(str(value), "%\r\n:,") for key, value in {"title": title, **more}.items()
+    )
+    return "::{} {}::{}".format(name, ",".join(properties), escape(data, "%\r\n"))
+
+
+def azure_issue(level: str, message: str) -> str:
+    escaped = message.replace("%", "%AZP25").replace("\r", "%0D").replace("\n", "%0A")
+    return f"##vso[task.logissue type={level}]{escaped}"
 
 
 def _worth_searching(block: bytes) -> Iterator[re.Pattern[bytes]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from runner_agent.config.expressions import look_up
 from runner_agent.config.job_row import check_event_name
@@ -30,6 +31,18 @@ def plan(
         if reason := _ruled_out(result.job, event, by_id):
             result.status, result.reason = "skipped", reason
     return results
+
+
+def plan_one_row(job_file: JobFile, job_ids: Sequence[str], row: int, *, in_place: bool) -> list[JobResult]:
+    """For a CI service, which has itself seen to its needs and conditions."""
+    if len(job_ids) != 1:
+        raise InputError("--row needs one --job", "see gpu-runner run --help")
+    if not 0 < row <= len(rows := job_file.rows_of(job_ids[0])):
+        cause = f'{job_file.path} has no row {row} of a job "{job_ids[0]}"'
+        raise InputError(cause, "if the job file has changed, run gpu-runner generate again")
+    job = rows[row - 1]
+    job = replace(job, needs=(), when="success", image=None if in_place else job.image)
+    return [JobResult(job, job.name)]
 
 
 def group_by_id(results: Sequence[JobResult]) -> dict[str, list[JobResult]]:

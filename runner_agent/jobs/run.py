@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from runner_agent.config.ci_context import IDENTITY_VARIABLES
 from runner_agent.config.model import JobFile
 from runner_agent.errors import InputError, MachineError, Stopped
 from runner_agent.jobs.artifacts import ArtifactStore, OutFolder
@@ -29,6 +30,7 @@ class Run:
     out: OutFolder
     event: str | None = None
     parallel: int | None = None
+    incoming: Path | None = None  # artifacts that a CI service has downloaded
     masker: Masker = field(default_factory=Masker)
     interrupted_by: signal.Signals | None = None
     refusal: MachineError | None = None  # why nothing was started
@@ -37,6 +39,7 @@ class Run:
 
     def __post_init__(self) -> None:
         names = {name for job in self.job_file.jobs for name in job.secrets}
+        names.update(IDENTITY_VARIABLES if any(job.id_token for job in self.job_file.jobs) else ())
         self._secrets = {name: os.environ[name] for name in names if name in os.environ}
         for secret in (*self._secrets.values(), *network_passwords()):
             self.masker.add(secret)
@@ -80,15 +83,18 @@ class Run:
                 settings.work_dir,
                 settings.cache_dir,
                 settings.lease_dir,
-                *filter(None, [settings.home]),
+                *filter(None, [settings.home, self.incoming]),
             ]
             snapshot = Snapshot(owner.folder / "snapshot", [*out.own_paths(), *state], self._stop)
             snapshot.take(Path(os.path.realpath(self.job_file.path.parent)), machine.say)
+            store = ArtifactStore(owner.folder / "artifacts")
+            if self.incoming:
+                store.adopt(self.incoming, self.job_file.jobs)
             context = RunContext(
                 job_file=self.job_file,
                 machine=machine,
                 snapshot=snapshot,
-                store=ArtifactStore(owner.folder / "artifacts"),
+                store=store,
                 out=out,
                 slugs=out.slugs(self.masker.mask_text),
                 masker=self.masker,

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from runner_agent.config.values import version_numbers
 from runner_agent.images.facts import cuda_releases
@@ -16,7 +17,7 @@ def slot_labels(
     pool: Pool, cards: Sequence[Card], driver: str, architecture: str, instance: str
 ) -> list[str]:
     """`instance` is the EC2 type whose GPUs are exactly these, or empty."""
-    tables = tomllib.loads(Path(__file__).with_name("labels.toml").read_text())
+    tables = _tables()
     models = {_model(card.name) for card in cards}
     family, count = (min(models).split("-")[0].upper() if len(models) == 1 else ""), str(len(cards))
     labels = ["self-hosted", "linux", "arm64" if architecture == "aarch64" else "x64"]
@@ -28,6 +29,24 @@ def slot_labels(
         if pool.legacy_labels:
             labels += filter(None, (tables["legacy"].get(key, {}).get(count) for key in ("any", family)))
     return list({label.lower(): label for label in (*labels, *pool.labels)}.values())
+
+
+def may_have_label(label: str, gpus: int, legacy: bool) -> bool:
+    """Whether some hardware would give it to a slot of so many GPUs."""
+    tables = _tables()
+    if any(label == names.get(str(gpus)) for names in tables["legacy"].values()):
+        return legacy
+    if instance := re.fullmatch(r"linux\.(\w+\.\w+)\.nvidia\.gpu", label):
+        sizes = [
+            size for names in tables["instances"].values() for size in names if names[size] == instance[1]
+        ]
+        return gpus > 0 and sizes in ([], [str(gpus)])
+    own = rf"gpu|gpus-{gpus}|gpu-.+|sm\d+|cuda[\d.]+" if gpus else "cpu"
+    return bool(re.fullmatch(f"self-hosted|linux|x64|arm64|{own}", label))
+
+
+def _tables() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("labels.toml").read_text())
 
 
 def ec2_instance_type() -> str:

@@ -47,12 +47,7 @@ class Pool:
 
     @property
     def service_name(self) -> str:
-        host = urlsplit(self.url).hostname or ""
-        if self.service != "auto":
-            return self.service
-        if re.search(r"(^|\.)(dev\.azure|visualstudio)\.com$", host):
-            return "azure"
-        return "gitlab" if "gitlab" in host else "github"
+        return service_of(self.url, self.service)
 
     def credential(self) -> str:
         if self.token_command:
@@ -82,6 +77,15 @@ class Host:
     metrics_dir: str
     drain_minutes: int
     recheck_seconds: int
+
+
+def service_of(url: str, stated: str) -> str:
+    host = urlsplit(url).hostname or ""
+    if stated != "auto":
+        return stated
+    if re.search(r"(^|\.)(dev\.azure|visualstudio)\.com$", host):
+        return "azure"
+    return "gitlab" if "gitlab" in host else "github"
 
 
 def no_slots() -> MachineError:

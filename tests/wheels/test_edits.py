@@ -41,7 +41,7 @@ def test_the_example_recipe_does_all_that_pytorchs_script_did(kit, tmp_path):
         'Requires-Dist: nvidia-cuda-runtime-cu11 ; platform_system == "Linux"', name="torch", version=version
     )
     source = make_wheel(tmp_path, files, "torch", version, LINUX, lines)
-    recipe = f"--recipe={REPOSITORY}/examples/repack-torch/for-pypi.yml"
+    recipe = f"--recipe={REPOSITORY}/examples/repackage-sizes/for-pypi.yml"
     target = repack(kit, source, recipe, "--platform=auto", "--verify")
     validate(target)
     found = contents(target)

@@ -1,0 +1,273 @@
+"""`generate`, `matrix`, `build-env`, and what the reusable workflows call."""
+
+import json as json_text
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from runner_agent.cli.options import FOLDER, PATH, debug_option, inventory_options, json_option
+from runner_agent.cli.printing import STDOUT, print_json, print_line, say
+from runner_agent.config.values import parse_python_version
+from runner_agent.errors import InputError
+
+_channel_option = click.option(
+    "--channel", type=click.Choice(["nightly", "test", "release"]), help="By default, from the git ref."
+)
+_ref_option = click.option(
+    "--ref", metavar="REF", help="Such as refs/tags/v1.2-rc1. By default the CI run's, or the branch."
+)
+_data_option = click.option(
+    "--data", metavar="FILE", type=PATH, help="Your own versions, images, runners and index."
+)
+
+
+@click.command()
+@click.argument("file", type=PATH, default="gpu-runner.yml")
+@click.option(
+    "--for",
+    "service",
+    type=click.Choice(["github", "azure", "gitlab"]),
+    required=True,
+    help="The CI service.",
+)
+@click.option(
+    "--out", type=FOLDER, help="By default .github/workflows, .azure or .gitlab/ci, in the repository."
+)
+@click.option("--check", is_flag=True, help="Write nothing, and fail with a diff if a file is out of step.")
+@click.option("--template", metavar="FILE", type=PATH, help="A Jinja2 template of your own.")
+@click.option("--linux-job", is_flag=True, help="Write the reusable workflows instead.")
+@inventory_options(required=False)
+@json_option
+@debug_option
+def generate(
+    file: Path,
+    service: str,
+    out: Path | None,
+    check: bool,
+    template: Path | None,
+    linux_job: bool,
+    json: bool,
+    **target: Any,
+) -> None:
+    """Write a CI service's workflows from a job file, gpu-runner.yml by default.
+
+    Example: gpu-runner generate --for github --check
+    """
+    from runner_agent.config.jobfile import load_job_file
+    from runner_agent.workflows import coverage, pipeline, reusable
+    from runner_agent.workflows.generate import SERVICES, bring_in_step, differences, render, with_header
+
+    notes: list[str] = []
+    warnings: list[str] = []
+    if linux_job:
+        if service != "github":
+            raise InputError("the reusable workflows are GitHub's", "give --for github")
+        source = reusable.SOURCE
+        files = {
+            name: with_header(text, service, source) for name, text in reusable.reusable_workflows().items()
+        }
+    else:
+        job_file = load_job_file(file)
+        if not (found := list(pipeline.pipelines(job_file))):
+            raise InputError("no job would ever run", 'check "on", "events" and "when"', file)
+        template = template or (file.parent / job_file.ci.template if job_file.ci.template else None)
+        source, files = found[0].source, render(found, service, template, notes.append)
+        if target["inventories"]:
+            warnings = list(coverage.unserved(found, service, _pools(target)))
+    top = pipeline.repository_top(file)
+    folder = out or Path(os.path.relpath(top / SERVICES[service].FOLDER))
+    changes = differences(files, folder, service, source, top)
+    if not check:
+        bring_in_step(files, changes)
+    for path, kind, diff in changes:
+        print_line(
+            f"{path} is {kind}\n{diff}" if check else f"{'removed' if kind == 'orphaned' else 'wrote'} {path}"
+        )
+    print_line(
+        f"run gpu-runner generate {file} --for {service}"
+        if check and changes
+        else f"{len(files)} in step in {folder}"
+    )
+    for text in [*(f"warning: {text}" for text in warnings), *(() if check else dict.fromkeys(notes))]:
+        say(text)
+    if json:
+        states = {str(folder / name): "unchanged" for name in files} | {
+            str(item.path): item.kind for item in changes
+        }
+        listed = [{"path": path, "status": status} for path, status in states.items()]
+        print_json(
+            {"check": check, "files": listed, "notes": list(dict.fromkeys(notes)), "warnings": warnings}
+        )
+    raise SystemExit(int(check and bool(changes)))
+
+
+def _pools(target: dict[str, Any]) -> list[dict[str, Any]]:
+    from runner_agent.files import temporary_folder
+    from runner_agent.fleet.collection import link_collection
+    from runner_agent.fleet.inventory import declared_pools
+
+    options = [f"--inventory={source}" for source in target["inventories"]]
+    options += [
+        f"--{key.replace('_', '-')}={target[key]}" for key in ("limit", "vault_password_file") if target[key]
+    ]
+    with temporary_folder("ansible") as folder:
+        return declared_pools(target["inventories"], options, link_collection(folder))
+
+
+@click.command()
+@_channel_option
+@_ref_option
+@click.option(
+    "--arch",
+    "architectures",
+    type=click.Choice(["x86_64", "aarch64"]),
+    multiple=True,
+    default=["x86_64"],
+    help="Repeatable.",
+)
+@click.option(
+    "--python", "pythons", metavar="X.Y", multiple=True, help="In place of the channel's. Repeatable."
+)
+@click.option("--cuda", "cudas", metavar="X.Y", multiple=True, help="In place of the channel's. Repeatable.")
+@click.option("--no-cpu", is_flag=True, help="Leave out the CPU builds.")
+@click.option("--no-cuda", is_flag=True, help="Leave out the CUDA builds.")
+@click.option("--first-python", is_flag=True, help="Only the first Python, as for a pull request.")
+@_data_option
+@json_option
+@debug_option
+def matrix(
+    channel: str | None,
+    ref: str | None,
+    architectures: tuple[str, ...],
+    pythons: tuple[str, ...],
+    cudas: tuple[str, ...],
+    no_cpu: bool,
+    no_cuda: bool,
+    first_python: bool,
+    data: Path | None,
+    json: bool,
+) -> None:
+    """Print the matrix of binary builds, as one line of JSON.
+
+    Example: gpu-runner matrix --channel nightly --python 3.12 --arch x86_64 --arch aarch64
+    """
+    from runner_agent.workflows.build_env import choose_channel
+    from runner_agent.workflows.build_matrix import Choice, build_matrix, load_data, parse_cuda_version
+
+    versions = (
+        list(dict.fromkeys(parse(text, option) for text in texts))
+        for parse, option, texts in (
+            (parse_python_version, "--python", pythons),
+            (parse_cuda_version, "--cuda", cudas),
+        )
+    )
+    choice = Choice(
+        choose_channel(channel, ref),
+        list(dict.fromkeys(architectures)),
+        next(versions),
+        next(versions),
+        not no_cpu,
+        not no_cuda,
+        first_python,
+    )
+    if not (rows := list(build_matrix(load_data(data), choice))):
+        raise InputError("the matrix would have no rows", "leave some builds in")
+    if json:
+        print_json({"include": rows})
+    else:
+        print_line(json_text.dumps({"include": rows}), STDOUT)
+
+
+@click.command("build-env")
+@click.option(
+    "--python",
+    metavar="X.Y",
+    envvar=["PYTHON_VERSION", "MATRIX_PYTHON_VERSION"],
+    help="By default, the row's.",
+)
+@click.option(
+    "--cuda", metavar="X.Y|cpu", envvar=["CU_VERSION", "MATRIX_DESIRED_CUDA"], help="By default, the row's."
+)
+@_channel_option
+@_ref_option
+@_data_option
+@click.option(
+    "--dir", "folder", type=FOLDER, envvar="RUNNER_TEMP", help="Where all goes. By default, RUNNER_TEMP."
+)
+@click.option("--print-channel", is_flag=True, help="Only print the channel.")
+@json_option
+@debug_option
+def build_env(
+    python: str | None,
+    cuda: str | None,
+    channel: str | None,
+    ref: str | None,
+    data: Path | None,
+    folder: Path | None,
+    print_channel: bool,
+    json: bool,
+) -> None:
+    """Write BUILD_ENV_FILE and make the conda environment, for one row of the matrix.
+
+    Example: gpu-runner build-env --python 3.12 --cuda cpu --dir /tmp/build
+    """
+    from runner_agent.config.settings import load_settings
+    from runner_agent.workflows.build_env import Build, choose_channel, write_build_env
+    from runner_agent.workflows.build_matrix import load_data, parse_cuda_version
+
+    chosen = choose_channel(channel, ref)
+    if print_channel:
+        return print_json({"channel": chosen}) if json else print_line(chosen)
+    if not (python and cuda and folder):
+        raise InputError("it is not known what to build, or where", "give --python, --cuda and --dir")
+    build = Build(
+        parse_python_version(python, "--python"),
+        "" if cuda == "cpu" else parse_cuda_version(cuda, "--cuda"),
+        chosen,
+    )
+    variables = write_build_env(build, load_data(data), folder.absolute(), load_settings(), say)
+    lines = [f"{name}={value}" for name, value in variables.items()]
+    if path := os.environ.get("GITHUB_ENV"):
+        with open(path, "a") as file:
+            file.writelines(f"{line}\n" for line in lines)
+    print_line("\n".join(lines))
+    return print_json({"variables": variables}) if json else None
+
+
+@click.command("linux-job", hidden=True)
+@click.option("--secrets", is_flag=True, help="Only print the names of the secrets, as a step's outputs.")
+@click.option("--default-image", default="")
+@debug_option
+def linux_job(secrets: bool, default_image: str) -> None:
+    """For the reusable workflows."""
+    from runner_agent.cli import reports
+    from runner_agent.cli.jobs import execute_in_view
+    from runner_agent.config.settings import load_settings
+    from runner_agent.jobs.artifacts import OutFolder
+    from runner_agent.jobs.machine import Machine
+    from runner_agent.jobs.plan import plan_one_row
+    from runner_agent.jobs.run import Run
+    from runner_agent.workflows import linux_job as contract
+
+    inputs, temp = (
+        json_text.loads(os.environ.pop("GPU_RUNNER_INPUTS")),
+        Path(os.environ["RUNNER_TEMP"]).resolve(),
+    )
+    if secrets:
+        for number, name in enumerate(contract.secret_names(inputs["secrets-env"])):
+            print_line(f"name{number}={name}")
+        return
+    machine = Machine(load_settings(), say, no_gpu=False, require_isolation=False)
+    job_file = contract.linux_job(inputs, default_image, Path.cwd(), machine.settings)
+    results, out = (
+        plan_one_row(job_file, ["job"], 1, in_place=False),
+        OutFolder(temp / "gpu-runner-out", job_file.jobs),
+    )
+    run = Run(
+        job_file, results, machine, out, os.environ.get("GITHUB_EVENT_NAME"), incoming=temp / "gpu-runner-in"
+    )
+    execute_in_view(run, plain=True)
+    reports.tell_the_service(run)
+    raise run.refusal or SystemExit(run.exit_code)

@@ -1,0 +1,1 @@
+"""Workflows for CI services, and what binary builds need in them."""

@@ -1,0 +1,135 @@
+"""Pipelines for Azure. Each row is a job, as a matrix there cannot vary a job's demands."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from runner_agent.config.ci_context import AZURE_REASONS
+from runner_agent.config.model import Trigger
+from runner_agent.workflows.patterns import check_portable, pushed_kinds
+from runner_agent.workflows.pipeline import Pipeline, Row, cannot, check_fail_fast, install_script
+
+FOLDER = ".azure"
+_NAME = "Azure Pipelines"
+_CONDITIONS = {"success": "succeeded()", "failure": "failed()", "always": "not(canceled())"}
+_TEMP = "$(Agent.TempDirectory)"
+
+
+def document(pipeline: Pipeline, note: Callable[[str], None]) -> dict[str, Any]:
+    triggers, way = pipeline.triggers, pipeline.ci.concurrency
+    for event, trigger in triggers.items():
+        check_portable(_NAME, event, trigger)
+    if way and triggers.keys() - {"workflow_dispatch", "pull_request" if way == "cancel" else "push"}:
+        what = f"concurrency: {way}, except for {'pull requests' if way == 'cancel' else 'pushes'}"
+        raise cannot(_NAME, what, "remove it, or the other events", pipeline.ci.stated["concurrency"])
+    found: dict[str, Any] = {"trigger": "none", "pr": "none"}
+    if push := triggers.get("push"):
+        found["trigger"] = {"batch": way == "queue", **_filters(push, pushed_kinds(push))}
+    if request := triggers.get("pull_request"):
+        found["pr"] = {"autoCancel": way == "cancel", **_filters(request, ["branches"])}
+        note("in Azure Repos, pull requests start a pipeline only through a branch policy")
+    if schedule := triggers.get("schedule"):
+        when = {"branches": {"include": [pipeline.ci.branch]}, "always": True}
+        found["schedules"] = [{"cron": cron, **when} for cron in schedule.filters["cron"]]
+    check_fail_fast(_NAME, pipeline, note)
+    return found | {"jobs": [_job(pipeline, row) for row in pipeline.rows]}
+
+
+def _filters(trigger: Trigger, kinds: list[str]) -> dict[str, Any]:
+    found = {}
+    for kind in (*kinds, "paths"):
+        ignored = trigger.filters.get(f"{kind}-ignore")
+        if kind != "paths" or ignored or kind in trigger.filters:
+            lists = {"include": trigger.filters.get(kind, ["*"]), "exclude": ignored or ()}
+            # In a ref, its * also stands for a /.
+            spelt = {
+                key: [text if kind == "paths" else re.sub(r"\*+", "*", text) for text in texts]
+                for key, texts in lists.items()
+            }
+            found[kind] = {key: texts for key, texts in spelt.items() if texts}
+    return found
+
+
+def _job(pipeline: Pipeline, row: Row) -> dict[str, Any]:
+    job = row.job
+    for key, given in (("id-token", job.id_token), ("deploys-to", job.deploys_to)):
+        if given:
+            raise cannot(_NAME, f'"{key}"', "publish with a token in secrets", job.stated[key])
+    if "${{" in job.name + pipeline.ci.pool or job.name.startswith("$["):
+        raise cannot(_NAME, "a name that is one of its expressions", "change it", job.where)
+    conditions = [_CONDITIONS[job.when]]
+    if job.when == "success" and any(
+        set(row.events) - set(other.events) for other in pipeline.ancestors_of(row)
+    ):
+        conditions = [
+            "not(canceled())",
+            *(f"eq(dependencies.{other.key}.result, 'Succeeded')" for other in pipeline.needs_of(row)),
+        ]
+    # Anyone may start a pipeline by hand, whatever its triggers.
+    if job.events or len(row.events) < len(pipeline.triggers):
+        reasons = ", ".join(f"'{reason}'" for event in row.events for reason in AZURE_REASONS[event])
+        conditions.append(f"in(variables['Build.Reason'], {reasons})")
+    is_hosted = len(row.labels) == 1 and re.fullmatch(r"ubuntu-(latest|\d\d\.04)", row.labels[0])
+    return {
+        "job": row.key,
+        "displayName": job.name,
+        "dependsOn": [other.key for other in pipeline.needs_of(row)],
+        "condition": f"and({', '.join(conditions)})" if len(conditions) > 1 else conditions[0],
+        "pool": {"vmImage": row.labels[0]}
+        if is_hosted
+        else {"name": pipeline.ci.pool, "demands": list(row.labels)},
+        "timeoutInMinutes": row.minutes,
+        "cancelTimeoutInMinutes": max(math.ceil(job.grace_seconds / 60), 1),
+        # Or the agent would kill the step after ten seconds.
+        **(
+            {"variables": {"PROCESS_SIGINT_TIMEOUT": str(round(job.grace_seconds * 1000))}}
+            if job.grace_seconds > 10
+            else {}
+        ),
+        "workspace": {"clean": "all"},
+        "steps": _steps(pipeline, row),
+    }
+
+
+def _steps(pipeline: Pipeline, row: Row) -> list[dict[str, Any]]:
+    job = row.job
+    checkout = {"checkout": "self", "fetchDepth": job.fetch_depth, "persistCredentials": False}
+    steps: list[dict[str, Any]] = [
+        checkout | ({} if job.submodules == "false" else {"submodules": job.submodules})
+    ]
+    if pipeline.ci.install:
+        script = install_script("$AGENT_TEMPDIRECTORY/gpu-runner-kit", 'echo "##vso[task.prependpath]$kit"')
+        env = {"GPU_RUNNER_INSTALL": pipeline.ci.install}
+        steps.append(
+            {
+                "bash": f"set -e\n{script}",
+                "displayName": "Install gpu-runner, if the agent lacks it",
+                "env": env,
+            }
+        )
+    if sources := pipeline.sources_of(row):
+        inputs = {
+            "itemPattern": "".join(f"{other.key}/**\n" for other in sources),
+            "targetPath": f"{_TEMP}/gpu-runner-in",
+        }
+        steps.append(
+            {"task": "DownloadPipelineArtifact@2", "displayName": "Download artifacts", "inputs": inputs}
+        )
+    incoming = '"$AGENT_TEMPDIRECTORY/gpu-runner-in"' if job.downloads else ""
+    command = "exec " + pipeline.command(job, row.number, incoming, '"$AGENT_TEMPDIRECTORY/gpu-runner-out"')
+    # Publishing a folder that is not there is an error.
+    script = 'mkdir -p "$AGENT_TEMPDIRECTORY/gpu-runner-out/artifacts"\n' * bool(job.upload) + command + "\n"
+    env = {name: f"$({name})" for name in job.secrets}
+    steps.append({"bash": script, "displayName": "Run the job", **({"env": env} if env else {})})
+    if job.upload:
+        publish = {
+            "publish": f"{_TEMP}/gpu-runner-out/artifacts",
+            "artifact": row.key,
+            "displayName": "Upload the artifact",
+        }
+        # A name can be published once, so a failed attempt must not take it from the next.
+        steps.append(
+            publish | ({"condition": "always()"} if job.upload.when in ("always", "failure") else {})
+        )
+    return steps

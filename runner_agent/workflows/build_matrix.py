@@ -1,0 +1,80 @@
+"""The matrix of binary builds, with the keys and values of PyTorch's generator."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runner_agent.config.document import load_document, load_table
+from runner_agent.config.nodes import Node, as_scalar, as_scalars, as_table
+from runner_agent.config.values import parse_python_version
+from runner_agent.errors import InputError
+
+CHANNELS = ("nightly", "test", "release")
+
+
+class Choice(NamedTuple):
+    channel: str
+    architectures: Sequence[str]
+    pythons: Sequence[str] = ()
+    cudas: Sequence[str] = ()
+    with_cpu: bool = True
+    with_cuda: bool = True
+    first_python: bool = False
+
+
+def load_data(path: Path | None) -> dict[str, Any]:
+    usual = load_table(Path(__file__).with_name("matrix.yml"))
+    return dict(_over(usual, load_document(path), "the file") if path else usual)
+
+
+def _over(usual: Any, node: Node, key: str) -> Any:
+    if isinstance(usual, dict):
+        given = as_table(node, key, usual).values
+        return usual | {name: _over(usual[name], value, name) for name, value in given.items()}
+    if isinstance(usual, list):
+        parse = {"python": parse_python_version, "cuda": parse_cuda_version}.get(key, lambda text, _: text)
+        return [parse(item.text, item.where) for item in as_scalars(node, key)]
+    return as_scalar(node, key).text
+
+
+def parse_cuda_version(text: str, where: object = None) -> str:
+    if not (match := re.fullmatch(r"(\d\d)\.(\d)|cu(\d\d)(\d)", text)):
+        raise InputError(f'"{text}" is not a CUDA version', "write 12.6 or cu126", where)
+    return ".".join(filter(None, match.groups()))
+
+
+def index_url(data: Mapping[str, Any], channel: str, variant: str) -> str:
+    return "/".join([data["index-url"].rstrip("/"), *[channel] * (channel != "release"), variant])
+
+
+def build_matrix(data: Mapping[str, Any], choice: Choice) -> Iterator[dict[str, str]]:
+    versions = data["channels"][choice.channel]
+    cudas = [""] * choice.with_cpu + list(choice.cudas or versions["cuda"]) * choice.with_cuda
+    for architecture in choice.architectures:
+        for python in (choice.pythons or versions["python"])[: 1 if choice.first_python else None]:
+            yield from (_entry(data, choice, architecture == "aarch64", python, cuda) for cuda in cudas)
+
+
+def _entry(data: Mapping[str, Any], choice: Choice, is_arm: bool, python: str, cuda: str) -> dict[str, str]:
+    ending, package = ("-aarch64", "wheel") if is_arm else ("", "manywheel")
+    kind, version = ("cuda" if cuda else "cpu") + ending, cuda and cuda + ending
+    variant = f"cu{cuda.replace('.', '')}" if cuda else "cpu"
+    words = ["pip3 install", *["--pre"] * (choice.channel == "nightly")]
+    words.append("torch" if python in data["only-torch-on"] else data["packages"])
+    if choice.channel != "release" or not (is_arm or cuda == data["cuda-on-pypi"]):
+        words += ["--index-url", index_url(data, choice.channel, variant)]
+    return {
+        "python_version": python,
+        "gpu_arch_type": kind,
+        "gpu_arch_version": version,
+        "desired_cuda": variant,
+        "container_image": data["images"][kind].replace("CUDA", cuda),
+        "package_type": package,
+        "build_name": f"{package}-py{python}-{kind}{version}".replace(".", "_"),
+        "validation_runner": data["runners"][kind],
+        "installation": " ".join(words),
+        "channel": choice.channel,
+        "upload_to_base_bucket": "no" if choice.with_cuda else "yes",
+        "stable_version": data["channels"][choice.channel]["stable-version"],
+    }

@@ -1,0 +1,136 @@
+"""Workflows for GitHub Actions."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from runner_agent.workflows.pipeline import Pipeline, Row, cannot, install_script
+
+FOLDER = ".github/workflows"
+CHECKOUT = "actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8"  # v5.0.0
+DOWNLOAD = "actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131"  # v7.0.0
+UPLOAD = "actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f"  # v6.0.0
+INSTALLATION = install_script("$RUNNER_TEMP/gpu-runner-kit", 'echo "$kit" >>"$GITHUB_PATH"')
+_CONDITIONS = {"failure": "failure()", "always": "!cancelled()"}
+_GRACE_SECONDS = 10
+
+
+def document(pipeline: Pipeline, note: Callable[[str], None]) -> dict[str, Any]:
+    if "${{" in pipeline.name:
+        raise cannot("GitHub", "a name with ${{", "change it", pipeline.job_file.path)
+    triggers = {
+        event: [{"cron": cron} for cron in item.filters["cron"]]
+        if event == "schedule"
+        else {key: list(values) for key, values in item.filters.items()}
+        for event, item in pipeline.triggers.items()
+    }
+    workflow: dict[str, Any] = {"name": pipeline.name, "on": triggers, "permissions": {}}
+    if way := pipeline.ci.concurrency:
+        workflow["concurrency"] = {
+            "group": f"{pipeline.stem}-${{{{ github.ref }}}}",
+            "cancel-in-progress": way == "cancel",
+        }
+    if any(row.job.grace_seconds > _GRACE_SECONDS for row in pipeline.rows):
+        note(
+            f"GitHub kills a job {_GRACE_SECONDS} seconds after it is cancelled, whatever its cancel-timeout"
+        )
+    jobs = groupby(pipeline.rows, lambda row: row.job.id)
+    return workflow | {"jobs": {job_id: _job(pipeline, list(rows)) for job_id, rows in jobs}}
+
+
+def _job(pipeline: Pipeline, rows: Sequence[Row]) -> dict[str, Any]:
+    """What differs between the rows goes into the matrix, and the rest stands where it is used."""
+    first, downloads = rows[0], max(len(row.job.downloads) for row in rows)
+    values = [_values(row, downloads) for row in rows]
+    for key, same in (("when", "when"), ("id-token", "id_token"), ("deploys-to", "deploys_to")):
+        if len({getattr(row.job, same) for row in rows}) > 1:
+            raise cannot("GitHub", f'rows that differ in "{key}"', "split the job", first.job.stated[key])
+    if any("${{" in str(value) for value in (*values, first.job.deploys_to)):
+        raise cannot("GitHub", "a name with ${{", "change it", first.job.where)
+    varying = [key for key in values[0] if any(other[key] != values[0][key] for other in values)]
+
+    def value(key: str) -> Any:
+        return f"${{{{ matrix.{key} }}}}" if key in varying else values[0][key]
+
+    job: dict[str, Any] = {"name": value("name")}
+    if needs := list(dict.fromkeys(other.job.id for other in pipeline.needs_of(first))):
+        job["needs"] = needs
+    if condition := _condition(pipeline, first):
+        job["if"] = f"${{{{ {condition} }}}}"
+    if varying:
+        include = [{key: row[key] for key in varying} for row in values]
+        job["strategy"] = {"fail-fast": first.job.fail_fast, "matrix": {"include": include}}
+    job |= {"runs-on": value("runner"), "timeout-minutes": value("minutes")}
+    job |= {"environment": first.job.deploys_to} if first.job.deploys_to else {}
+    job["permissions"] = {"contents": "read"} | ({"id-token": "write"} if first.job.id_token else {})
+    return job | {"steps": _steps(pipeline, rows, value)}
+
+
+def _values(row: Row, downloads: int) -> Mapping[str, Any]:
+    job = row.job
+    # GitHub's patterns have other special characters. The agent picks from all that come.
+    patterns = [text if re.fullmatch(r"[\w.*?+-]+", text) else "*" for text in job.downloads] + [
+        ""
+    ] * downloads
+    return {
+        "name": job.name,
+        "row": row.number,
+        "runner": list(row.labels),
+        "minutes": row.minutes,
+        "submodules": job.submodules,
+        "depth": job.fetch_depth,
+        "artifact": job.upload.name if job.upload else "",
+        **{f"download-{number + 1}": patterns[number] for number in range(downloads)},
+    }
+
+
+def _condition(pipeline: Pipeline, row: Row) -> str:
+    parts = [_CONDITIONS[row.job.when]] if row.job.when in _CONDITIONS else []
+    if not parts and any(set(row.events) - set(other.events) for other in pipeline.ancestors_of(row)):
+        # GitHub would skip it for a job further up that was skipped.
+        needs = dict.fromkeys(other.job.id for other in pipeline.needs_of(row))
+        parts = ["!cancelled()", *(f"needs.{job_id}.result == 'success'" for job_id in needs)]
+    if len(row.events) < len(pipeline.triggers):
+        events = " || ".join(f"github.event_name == '{event}'" for event in row.events)
+        parts.append(f"({events})" if parts and len(row.events) > 1 else events)
+    return " && ".join(parts)
+
+
+def _steps(pipeline: Pipeline, rows: Sequence[Row], value: Callable[[str], Any]) -> list[dict[str, Any]]:
+    checkout = {
+        "persist-credentials": False,
+        "submodules": value("submodules"),
+        "fetch-depth": value("depth"),
+    }
+    steps: list[dict[str, Any]] = [{"name": "Check out", "uses": CHECKOUT, "with": checkout}]
+    if pipeline.ci.install:
+        env = {"GPU_RUNNER_INSTALL": pipeline.ci.install}
+        steps.append({"name": "Install gpu-runner, if the runner lacks it", "env": env, "run": INSTALLATION})
+    secrets = {name: where for row in rows for name, where in row.job.secrets.items()}
+    env = {name: f"${{{{ secrets.{name} }}}}" for name in secrets}
+    row_number = value("row")
+    if len(rows) > 1:
+        env["GPU_RUNNER_ROW"], row_number = row_number, '"$GPU_RUNNER_ROW"'
+    wanted = max(len(row.job.downloads) for row in rows)
+    for number in range(wanted):
+        options = {
+            "pattern": value(f"download-{number + 1}"),
+            "merge-multiple": True,
+            "path": "${{ runner.temp }}/gpu-runner-in",
+        }
+        step = {"name": "Download artifacts", "uses": DOWNLOAD, "with": options}
+        is_for_all = all(len(row.job.downloads) > number for row in rows)
+        steps.append(step if is_for_all else step | {"if": f"${{{{ matrix.download-{number + 1} != '' }}}}"})
+    incoming = '"$RUNNER_TEMP/gpu-runner-in"' if wanted else ""
+    # With exec, a cancellation reaches the agent.
+    command = "exec " + pipeline.command(rows[0].job, row_number, incoming, '"$RUNNER_TEMP/gpu-runner-out"')
+    steps.append({"name": "Run the job", **({"env": env} if env else {}), "run": command})
+    if any(row.job.upload for row in rows):
+        options = {"name": value("artifact"), "path": "${{ runner.temp }}/gpu-runner-out/artifacts"}
+        options |= {"include-hidden-files": True, "if-no-files-found": "ignore", "overwrite": True}
+        condition = "always()" + " && matrix.artifact != ''" * (not all(row.job.upload for row in rows))
+        steps.append(
+            {"name": "Upload the artifact", "if": f"${{{{ {condition} }}}}", "uses": UPLOAD, "with": options}
+        )
+    return steps

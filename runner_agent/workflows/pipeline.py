@@ -1,0 +1,177 @@
+"""A job file as CI services see it: a workflow for each environment, with the rows that can run in it."""
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runner_agent.config.jobfile import matching_names
+from runner_agent.config.matrix import Value
+from runner_agent.config.model import CiSettings, Job, JobFile, Trigger
+from runner_agent.config.nodes import Location
+from runner_agent.errors import InputError
+from runner_agent.jobs.plan import plan
+
+_USUAL_EVENTS = ("push", "pull_request", "workflow_dispatch")
+_RUNNERS = {"cpu": ("self-hosted", "linux"), "gpu": ("self-hosted", "linux", "gpu")}
+_FILTERS = {
+    "push": ("branches", "branches-ignore", "tags", "tags-ignore", "paths", "paths-ignore"),
+    **dict.fromkeys(
+        ("pull_request", "pull_request_target"),
+        ("branches", "branches-ignore", "paths", "paths-ignore", "types"),
+    ),
+    "workflow_run": ("workflows", "types", "branches", "branches-ignore"),
+    "merge_group": ("types", "branches"),
+    "schedule": ("cron",),
+    **dict.fromkeys(("release", "repository_dispatch"), ("types",)),
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    job: Job
+    number: int  # among its job's rows
+    key: str  # unique in the workflow, and of letters, digits and _
+    labels: Sequence[str]
+    events: Sequence[str]  # those of the workflow on which it runs
+
+    @property
+    def minutes(self) -> int:
+        return math.ceil(self.job.timeout_seconds / 60)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    stem: str  # of its file
+    job_file: JobFile
+    source: str  # the job file, from the top of the repository
+    triggers: Mapping[str, Trigger]
+    rows: Sequence[Row]
+    environment: Mapping[str, Value]
+
+    @property
+    def ci(self) -> CiSettings:
+        return self.job_file.ci
+
+    def needs_of(self, row: Row) -> list[Row]:
+        return [other for other in self.rows if other.job.id in row.job.needs]
+
+    def ancestors_of(self, row: Row) -> list[Row]:
+        return [other for other in self.rows if other.job.id in self.job_file.ancestors[row.job.id]]
+
+    def sources_of(self, row: Row) -> list[Row]:
+        """The rows whose artifacts it downloads."""
+        uploads = {other.job.upload.name: other for other in self.ancestors_of(row) if other.job.upload}
+        names = {name for pattern in row.job.downloads for name in matching_names(pattern, uploads)}
+        return [other for name, other in uploads.items() if name in names]
+
+    def command(self, job: Job, row: object, incoming: str, out: str) -> str:
+        """No text of the job is in it, so no service can expand or mangle any."""
+        words = ["gpu-runner run", self.source, "--job", job.id, "--row", str(row), "--out", out]
+        return " ".join([*words, *["--artifacts-from", incoming] * bool(incoming)])
+
+
+def install_script(folder: str, announce: str) -> str:
+    return f"""if ! command -v gpu-runner; then
+  python3 -m venv "{folder}/env"
+  "{folder}/env/bin/pip" install --quiet "$GPU_RUNNER_INSTALL"
+  kit="{folder}/bin"
+  mkdir -p "$kit"
+  ln -sf ../env/bin/gpu-runner "$kit"
+  {announce}
+fi
+"""
+
+
+def cannot(service: str, what: str, hint: str, where: object) -> InputError:
+    return InputError(f"{service} cannot express {what}", hint, where)
+
+
+def check_fail_fast(service: str, pipeline: Pipeline, note: Callable[[str], None]) -> None:
+    """For services that cannot cancel a job's other rows."""
+    rows = Counter(row.job.id for row in pipeline.rows)
+    for job in {
+        row.job.id: row.job for row in pipeline.rows if row.job.fail_fast and rows[row.job.id] > 1
+    }.values():
+        if "fail-fast" in job.stated:
+            raise cannot(service, "fail-fast", "set it to false", job.stated["fail-fast"])
+        note(f'on {service}, the rows of "{job.id}" go on after one fails; say so with fail-fast: false')
+
+
+def repository_top(path: Path) -> Path:
+    folder = Path(os.path.realpath(path)).parent
+    return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder)
+
+
+def pipelines(job_file: JobFile) -> Iterator[Pipeline]:
+    source = Path(os.path.realpath(job_file.path)).relative_to(repository_top(job_file.path)).as_posix()
+    if not re.fullmatch(r"[\w.][\w./+-]*", source, re.ASCII):
+        raise InputError(
+            "its path would need quoting in a workflow", "use letters, digits and . + - _", job_file.path
+        )
+    triggers = job_file.triggers or dict.fromkeys(_USUAL_EVENTS, Trigger(Location(str(job_file.path), 1), {}))
+    for event, trigger in triggers.items():
+        _check_filters(event, trigger)
+    stem = re.sub(r"[^a-z0-9_.]+", "-", job_file.name.lower()).strip("-.")[:80] or "gpu-runner"
+    for job in job_file.jobs:
+        if job.events and not triggers.keys() & set(job.events):
+            cause = f'job "{job.id}" runs only on {" or ".join(job.events)}, which starts no workflow'
+            raise InputError(cause, 'add that to "on"', job.stated["events"])
+    for environment in job_file.environments or [{}]:
+        takes_all = environment.get("pull-requests") != "false"
+        own = {
+            event: item
+            for event, item in triggers.items()
+            if takes_all or not event.startswith("pull_request")
+        }
+        if rows := list(_rows(job_file, environment, list(own))):
+            name, ending = (
+                (f"{job_file.name} ({environment['name']})", f"-{environment['name']}")
+                if environment
+                else (job_file.name, "")
+            )
+            yield Pipeline(" ".join(name.split()), stem + ending, job_file, source, own, rows, environment)
+
+
+def _check_filters(event: str, trigger: Trigger) -> None:
+    for key, values in trigger.filters.items():
+        if key not in _FILTERS.get(event, ()) or f"{key}-ignore" in trigger.filters or not values:
+            cause = f'"{key}" is empty, is not a filter of {event}, or is beside "{key}-ignore"'
+            raise InputError(cause, "remove it", trigger.where)
+    if event == "schedule" and not trigger.filters:
+        raise InputError("the schedule has no time", 'write schedule: "0 0 * * *"', trigger.where)
+
+
+def _rows(job_file: JobFile, environment: Mapping[str, Value], events: Sequence[str]) -> Iterator[Row]:
+    own = tuple(job for job in job_file.jobs if not environment or job.matrix["environment"] is environment)
+    planned = {
+        event: {
+            item.job for item in plan(replace(job_file, jobs=own), [], [], event) if item.status == "planned"
+        }
+        for event in events
+    }
+    keys: set[str] = set()
+    for job_id in dict.fromkeys(job.id for job in own):
+        rows, siblings = job_file.rows_of(job_id), sum(job.id == job_id for job in own)
+        for number, job in enumerate(rows, 1):
+            if runs_on := [event for event in events if job in planned[event]]:
+                key = job_id.replace("-", "_") + (f"_{number}" if siblings > 1 else "")
+                while key.lower() in keys:
+                    key += "_"
+                keys.add(key.lower())
+                yield Row(job, number, key, _labels(job, job_file.ci), runs_on)
+
+
+def _labels(job: Job, ci: CiSettings) -> Sequence[str]:
+    kind = "gpu" if job.gpus else "cpu"
+    usual = (*_RUNNERS[kind], *[f"gpus-{job.gpus}"] * (job.gpus not in (0, "all")))
+    labels = job.runner or ci.runners.get(str(job.gpus)) or ci.runners.get(kind) or usual
+    if odd := [label for label in labels if not re.fullmatch(r"\w[\w./:+=-]*", label)]:
+        raise InputError(
+            f'"{odd[0]}" cannot be a label', "write several as [a, b]", job.stated.get("runner", job.where)
+        )
+    return labels
