@@ -112,8 +112,8 @@ def tell_the_service(run: Run) -> None:
         if job["summary"] and (path := os.environ.get("GITHUB_STEP_SUMMARY")):
             with open(path, "a", errors="replace") as summary:
                 summary.write(job["summary"])
-    for path in run.out.reports.glob("*/summary.md") if "TF_BUILD" in os.environ else ():
-        print_line(f"##vso[task.uploadsummary]{path}")
+    for file in run.out.reports.glob("*/summary.md") if "TF_BUILD" in os.environ else ():
+        print_line(f"##vso[task.uploadsummary]{file}")
 
 
 def _cells(result: JobResult) -> list[str]:

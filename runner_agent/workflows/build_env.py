@@ -72,12 +72,13 @@ def build_variables(build: Build, data: Mapping[str, Any], env: Mapping[str, str
         else "torch"
     )
     day = f".dev{datetime.now(UTC):%Y%m%d}" if channel == "nightly" else ""
+    index = index_url(data, channel, variant)
     folders = [*[channel] * (channel != "release"), *[variant] * (not is_base)]
     variables = {
         "BUILD_VERSION": f"{_base_version(env)}{day}+{variant}",
         "CHANNEL": channel,
         "CU_VERSION": variant,
-        "PIP_INSTALL_TORCH": f"pip install {torch}{' --pre' * bool(day)} --index-url {index_url(data, channel, variant)}",
+        "PIP_INSTALL_TORCH": f"pip install {torch}{' --pre' * bool(day)} --index-url {index}",
         "PYTORCH_S3_BUCKET_PATH": "/".join([data["bucket"].rstrip("/"), *folders, ""]),
         "PYTORCH_VERSION_SUFFIX": f"+{variant}",
         "VERSION_SUFFIX": f"+{variant}",

@@ -28,9 +28,7 @@ def document(pipeline: Pipeline, note: Callable[[str], None]) -> dict[str, Any]:
     if not pipeline.ci.install:
         note('jobs run in containers, whose images must have gpu-runner unless "install" is set under "ci"')
     for cron in pipeline.triggers["schedule"].filters["cron"] if "schedule" in pipeline.triggers else ():
-        note(
-            f'add a pipeline schedule "{cron}" in UTC, with the variable GPU_RUNNER_SCHEDULE={_schedule(pipeline)}'
-        )
+        note(f'add a pipeline schedule "{cron}" in UTC, with GPU_RUNNER_SCHEDULE={_schedule(pipeline)}')
     return {_key(pipeline, row): _job(pipeline, row) for row in pipeline.rows}
 
 

@@ -73,7 +73,7 @@ def linux_job(inputs: Mapping[str, Any], default_image: str, checkout: Path, set
     )
 
     def job(job_id: str, **keys: Any) -> Job:
-        usual = {
+        usual: dict[str, Any] = {
             "matrix": {},
             "fail_fast": False,
             "needs": (),

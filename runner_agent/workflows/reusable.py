@@ -62,7 +62,8 @@ def _steps(inputs: dict[str, Any]) -> list[dict[str, Any]]:
     checkout |= {"repository": "${{ inputs.repository || github.repository }}", "persist-credentials": False}
     if "checkout-mode" in inputs:
         checkout["filter"] = (
-            "${{ inputs.checkout-mode == 'blobless' && 'blob:none' || inputs.checkout-mode == 'treeless' && 'tree:0' || '' }}"
+            "${{ inputs.checkout-mode == 'blobless' && 'blob:none'"
+            " || inputs.checkout-mode == 'treeless' && 'tree:0' || '' }}"
         )
     given = {"GPU_RUNNER_INPUTS": "${{ toJSON(inputs) }}"}
     secrets = {

@@ -55,7 +55,7 @@ def from_template(path: Path, context: Mapping[str, Any]) -> str:
         return as_yaml(str(value) if isinstance(value, jinja2.Undefined) else value, indent)
 
     environment = SandboxedEnvironment(
-        loader=jinja2.FunctionLoader(source),  # type: ignore[arg-type]
+        loader=jinja2.FunctionLoader(source),
         variable_start_string="!{{",
         comment_start_string="!{#",  # a shell has ${#name}
         undefined=jinja2.StrictUndefined,
