@@ -55,3 +55,17 @@ def agent_folder():
     from runner_agent.process import Stop
 
     return self_contained_agent(load_settings({"GPU_RUNNER_CACHE_DIR": str(CACHE)}), Stop(), print)
+
+
+@pytest.fixture
+def pypiserver(kit, tmp_path):
+    from tests.support import indexes
+
+    yield from indexes.pypiserver(kit, tmp_path)
+
+
+@pytest.fixture
+def minio(kit, tmp_path):
+    from tests.support import indexes
+
+    yield from indexes.minio(kit, tmp_path)

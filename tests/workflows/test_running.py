@@ -1,0 +1,137 @@
+"""Generated workflows at work. act runs GitHub's; for the others, bash runs the scripts as their agents do."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from runner_agent.workflows import github
+from tests.support.kit import GPU_RUNNER
+from tests.support.programs import conda_program
+
+ODD = """a "b" 'c': # $(id) $HOME `id` \\ %s é"""
+JOBS = {
+    "name": "odd",
+    "env": {"LINES": f"{ODD}\n3.10\n"},
+    "jobs": {
+        "build": {
+            "matrix": {"python": ["3.10", "3.11"]},
+            "name": f"{ODD} ${{{{ matrix.python }}}}",
+            "fail-fast": False,
+            "upload-artifact": "part-${{ matrix.python }}",
+            "script": f"""cd "$RUNNER_ARTIFACT_DIR"
+cat - <(printenv LINES GPU_RUNNER_JOB) >"$MATRIX_PYTHON" <<'END'\n{ODD}\nEND""",
+        },
+        "merge": {
+            "needs": "build",
+            "secrets": ["TOKEN"],
+            "download-artifact": "part-*",
+            "upload-artifact": "all",
+            "script": 'echo "${#TOKEN}" >"$RUNNER_ARTIFACT_DIR/length"',
+        },
+    },
+}
+MERGED = {name: f"{ODD}\n{ODD}\n3.10\n\n{ODD} {name}\n" for name in ("3.10", "3.11")} | {"length": "10\n"}
+STAND_INS = {
+    github.CHECKOUT: 'cp -a "$CHECKOUT/." .',
+    github.UPLOAD: 'if [ -d "$path" ]; then cp -aT "$path" "$SHARED/$name"; fi',
+    github.DOWNLOAD: 'mkdir -p "$path"; for one in "$SHARED"/$name$pattern; do cp -aT "$one" "$path"; done',
+}
+
+
+def texts(folder):
+    return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def env(kit):
+    kit.write(json.dumps(JOBS, ensure_ascii=False))
+    return kit.env | {"PATH": f"{GPU_RUNNER.parent}:{os.environ['PATH']}"}
+
+
+def act(kit, env, workflow, *options):
+    identity = "-c user.name=test -c user.email=test@example.org"
+    script = f"git init -qb main; git add .; git {identity} commit -qm first"
+    subprocess.run(["sh", "-ec", script], cwd=kit.project, check=True)
+    command = [conda_program("act"), f"-W=.github/workflows/{workflow}", "-P=self-hosted=-self-hosted"]
+    command += ["--no-cache-server", "--no-skip-checkout", "--container-daemon-socket=-", *options]
+    names = ("name", "path", "pattern")
+    for number, (action, script) in enumerate(STAND_INS.items()):
+        step = {"shell": "bash", "run": script, "env": {name: f"${{{{ inputs.{name} }}}}" for name in names}}
+        inputs = {name: {"default": ""} for name in names}
+        text = json.dumps({"inputs": inputs, "runs": {"using": "composite", "steps": [step]}})
+        command.append(f"--local-repository={action}={kit.write(text, f'../{number}/action.yml').parent}")
+    env |= {"HOME": str(kit.root), "CHECKOUT": str(kit.project), "ACT_DISABLE_VERSION_CHECK": "1"}
+    done = subprocess.run(command, cwd=kit.project, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_act_makes_the_same_artifacts_as_run(kit, env):
+    kit("generate", "--for=github")
+    act(kit, env, "odd.yml", "--secret=TOKEN=tiger-lily")
+    kit("run", env={"TOKEN": "tiger-lily"})
+    assert texts(kit.shared / "all") == texts(kit.out / "artifacts/all") == MERGED
+    assert sorted(os.listdir(kit.shared)) == sorted(os.listdir(kit.out / "artifacts"))
+
+
+def test_azures_steps_make_the_same_artifacts(kit, env):
+    kit("generate", "--for=azure")
+    for job in yaml.safe_load((kit.project / ".azure/odd.yml").read_text())["jobs"]:
+        temp = kit.root / job["job"]
+        for step in json.loads(json.dumps(job["steps"]).replace("$(Agent.TempDirectory)", str(temp))):
+            if "bash" in step:
+                given = {
+                    name: text.replace("$(TOKEN)", "tiger-lily") for name, text in step.get("env", {}).items()
+                }
+                given["AGENT_TEMPDIRECTORY"] = str(temp)
+                subprocess.run(["bash", "-c", step["bash"]], cwd=kit.project, env=env | given, check=True)
+            elif "publish" in step:
+                shutil.copytree(step["publish"], kit.shared / step["artifact"])
+            elif "task" in step:
+                for name in step["inputs"]["itemPattern"].replace("/**", "").split():
+                    shutil.copytree(kit.shared / name, f"{step['inputs']['targetPath']}/{name}")
+    assert texts(kit.shared / "merge/all") == MERGED
+
+
+def test_gitlabs_scripts_make_the_same_artifacts(kit, env):
+    kit("generate", "--for=gitlab")
+    kept = {}
+    for name, job in yaml.safe_load((kit.project / ".gitlab/ci/odd.yml").read_text()).items():
+        folder = shutil.copytree(kit.project, kit.root / f"job{len(kept)}")
+        (path,) = job["artifacts"]["paths"]
+        for need in (need for need in job["needs"] if need["artifacts"]):
+            shutil.copytree(kept[need["job"]], folder / path, dirs_exist_ok=True)
+        script = "\n".join(job["script"])
+        subprocess.run(["sh", "-ec", script], cwd=folder, env=env | {"TOKEN": "tiger-lily"}, check=True)
+        kept[name] = folder / path
+    assert texts(kept["odd: merge"] / "all") == MERGED
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("workflow", ["linux_job.yml", "linux_job_v2.yml"])
+def test_act_runs_a_caller_of_the_reusable_workflow(kit, env, image, workflow):
+    kit("generate", "--for=github", "--linux-job")
+    script = """mkdir dist; cp gpu-runner.yml dist/a.whl; set +x; echo "$SECRET_MY_TOKEN"
+        echo "$(id -u) $PWD $RUNNER_ARTIFACT_DIR $MATRIX_PYTHON ${#SECRET_MY_TOKEN}" >/artifacts/seen
+        env | grep -c tiger >/artifacts/secrets"""
+    shared = {"runner": "self-hosted", "docker-image": image, "repository": "some/project"}
+    first = {"script": script, "secrets-env": "MY_TOKEN", "binary-matrix": '{"python": 3.10}'}
+    second = {"script": "mv /artifacts/a.whl /artifacts/b.whl", "download-artifact": "first"}
+    jobs = {
+        name: {"uses": f"./.github/workflows/{workflow}", "secrets": "inherit"}
+        | {"with": shared | inputs | {"upload-artifact": name}}
+        for name, inputs in {"first": first, "second": second}.items()
+    }
+    jobs["second"]["needs"] = "first"
+    kit.write(json.dumps({"on": "push", "jobs": jobs}), ".github/workflows/caller.yml")
+    printed = act(kit, env, "caller.yml", "--secret=MY_TOKEN=tiger-lily", "--secret=OTHER=tiger-moth")
+    assert "tiger" not in printed
+    assert texts(kit.shared / "second") == {
+        "b.whl": (kit.project / "gpu-runner.yml").read_text(),
+        "seen": "0 /some/project /artifacts 3.10 10\n",
+        "secrets": "1\n",
+    }
