@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @click.option(
     "--row", metavar="N", type=click.IntRange(1), help="Run this row of --job alone, without its needs."
 )
+@click.option("--rows-digest", hidden=True)
 @click.option(
     "--artifacts-from", metavar="DIR", type=options.FOLDER, help="With --row: where its needs' artifacts are."
 )
@@ -52,6 +53,7 @@ def run(
     job: tuple[str, ...],
     only: tuple[str, ...],
     row: int | None,
+    rows_digest: str | None,
     artifacts_from: Path | None,
     in_place: bool,
     list_only: bool,
@@ -83,13 +85,18 @@ def run(
     machine = Machine(load_settings(), printing.say, no_gpu=no_gpu, require_isolation=require_isolation)
     if (row and only) or (not row and (artifacts_from or in_place)):
         raise InputError("these options do not go together", "see gpu-runner run --help")
-    results = plan_one_row(job_file, job, row, in_place=in_place) if row else plan(job_file, job, only, event)
+    results = (
+        plan_one_row(job_file, job, row, in_place=in_place, digest=rows_digest)
+        if row
+        else plan(job_file, job, only, event)
+    )
     event = event or (ci_context().event if row else None)
     incoming = artifacts_from and artifacts_from.resolve()
     this_run = Run(job_file, results, machine, OutFolder(out, job_file.jobs), event, parallel, incoming)
     if not list_only:
         execute_in_view(this_run, plain)
         if row:
+            this_run.mark_withheld()
             reports.tell_the_service(this_run)
     if json:
         printing.print_json(reports.run_document(this_run))

@@ -86,9 +86,7 @@ def generate(
             f"{path} is {kind}\n{diff}" if check else f"{'removed' if kind == 'orphaned' else 'wrote'} {path}"
         )
     print_line(
-        f"run gpu-runner generate {file} --for {service}"
-        if check and changes
-        else f"{len(files)} in step in {folder}"
+        "run this command again without --check" if check and changes else f"{len(files)} in step in {folder}"
     )
     for text in [*(f"warning: {text}" for text in warnings), *(() if check else dict.fromkeys(notes))]:
         say(text)
@@ -251,6 +249,8 @@ def linux_job(secrets: bool, default_image: str) -> None:
     from runner_agent.jobs.run import Run
     from runner_agent.workflows import linux_job as contract
 
+    if not {"GPU_RUNNER_INPUTS", "RUNNER_TEMP"} <= os.environ.keys():
+        raise InputError("only the reusable workflows call this", "see gpu-runner generate --help")
     inputs, temp = (
         json_text.loads(os.environ.pop("GPU_RUNNER_INPUTS")),
         Path(os.environ["RUNNER_TEMP"]).resolve(),

@@ -11,8 +11,10 @@ from runner_agent.config.nodes import Items, Node, Scalar, Table, as_list, as_sc
 from runner_agent.config.values import parse_flag
 from runner_agent.errors import InputError, suggest
 
-_PINNED = re.compile(r"==\d[\w.!+]*$|git\+\S+@[\w.+-]+(#\S*)?$|\.whl(#sha256=\w+)?$|#sha256=\w+$")
-_MOVING = re.compile(r"@(main|master|HEAD)(#|$)")
+_PINNED = re.compile(
+    r"==\d[\w.!+]*$|git\+\S+@([0-9a-f]{7,}|v?\d+\.\d[\w.+-]*)(#\S*)?$|\.whl(#sha256=\w+)?$|#sha256=\w+$"
+)
+_CRON_FIELD = re.compile(r"([-*,/0-9]|[A-Za-z]{3})+")
 
 
 def read_triggers(node: Node | None) -> dict[str, Trigger]:
@@ -35,8 +37,9 @@ def read_triggers(node: Node | None) -> dict[str, Trigger]:
 def _cron(entry: Node) -> str:
     if isinstance(entry, Table):
         entry = as_table(entry, "a schedule", ["cron"]).values.get("cron", entry)
-    if len(fields := as_scalar(entry, "a schedule").text.split()) != 5:
-        raise InputError("a schedule has five fields", 'write it as "0 0 * * *"', entry.where)
+    fields = as_scalar(entry, "a schedule").text.split()
+    if len(fields) != 5 or not all(map(_CRON_FIELD.fullmatch, fields)):
+        raise InputError("a schedule has the five fields of cron", 'write it as "0 0 * * *"', entry.where)
     return " ".join(fields)
 
 
@@ -49,10 +52,10 @@ def read_ci(node: Node | None) -> CiSettings:
         for key, value in table.values.items()
         if key != "runners"
     }
-    if "install" in found and (not _PINNED.search(found["install"]) or _MOVING.search(found["install"])):
+    if "install" in found and not _PINNED.search(found["install"]):
         hint = "write gpu-runner-kit==VERSION, git+URL@COMMIT, or the URL of a wheel"
         raise InputError('"install" is not pinned to one version', hint, table.keys["install"])
-    if re.search(r"://[^/]*:[^/]*@|[$\n]", found.get("install", "")):
+    if re.search(r"https?://[^/]*@|://[^/]*:[^/]*@|[$\n]", found.get("install", "")):
         raise InputError(
             '"install" holds a password or a $', "use the runner's own login", table.keys["install"]
         )

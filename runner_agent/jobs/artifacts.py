@@ -14,6 +14,8 @@ from runner_agent.config.model import Job
 from runner_agent.errors import InputError, KitError
 from runner_agent.files import scratch_name
 
+FAILED_MARK = "FROM-A-FAILED-JOB"
+
 
 class OutFolder:
     def __init__(self, root: Path, jobs: Sequence[Job]) -> None:
@@ -142,7 +144,8 @@ class ArtifactStore:
         folders = [incoming, *sorted(incoming.glob("*"))]
         for job in jobs:
             places = (folder / job.upload.name for folder in folders if job.upload)
-            if job.upload and (place := next(filter(Path.is_dir, places), None)):
+            sound = (place for place in places if place.is_dir() and not (place / FAILED_MARK).exists())
+            if job.upload and (place := next(sound, None)):
                 self._uploaders[job.upload.name], self._adopted[job.upload.name] = job.id, place
 
     def upload(self, name: str, job_id: str, source: Path, job_folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Deciding which jobs run: by the command line first, and then by how the jobs that they need have ended."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -33,13 +34,23 @@ def plan(
     return results
 
 
-def plan_one_row(job_file: JobFile, job_ids: Sequence[str], row: int, *, in_place: bool) -> list[JobResult]:
+def rows_digest(rows: Sequence[Job]) -> str:
+    """Changes when a row's number comes to mean another row."""
+    return f"{zlib.crc32(ascii([row.name for row in rows]).encode()):08x}"
+
+
+def plan_one_row(
+    job_file: JobFile, job_ids: Sequence[str], row: int, *, in_place: bool, digest: str | None = None
+) -> list[JobResult]:
     """For a CI service, which has itself seen to its needs and conditions."""
     if len(job_ids) != 1:
         raise InputError("--row needs one --job", "see gpu-runner run --help")
     if not 0 < row <= len(rows := job_file.rows_of(job_ids[0])):
         cause = f'{job_file.path} has no row {row} of a job "{job_ids[0]}"'
         raise InputError(cause, "if the job file has changed, run gpu-runner generate again")
+    if digest and digest != rows_digest(rows):
+        cause = f'the rows of "{job_ids[0]}" have changed since this workflow was generated'
+        raise InputError(cause, "run gpu-runner generate again", job_file.path)
     job = rows[row - 1]
     job = replace(job, needs=(), when="success", image=None if in_place else job.image)
     return [JobResult(job, job.name)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from runner_agent.config.ci_context import IDENTITY_VARIABLES
 from runner_agent.config.model import JobFile
 from runner_agent.errors import InputError, MachineError, Stopped
-from runner_agent.jobs.artifacts import ArtifactStore, OutFolder
+from runner_agent.jobs.artifacts import FAILED_MARK, ArtifactStore, OutFolder
 from runner_agent.jobs.job import RunContext
 from runner_agent.jobs.machine import Machine
 from runner_agent.jobs.masking import Masker
@@ -117,10 +117,18 @@ class Run:
                 return False
         return True
 
+    def mark_withheld(self) -> None:
+        """A CI service hands on a failed job's files too, so they say that no job may take them."""
+        for result in self.results:
+            upload = result.job.upload
+            if upload and not upload.when and result.status != "success":
+                with suppress(FileNotFoundError):
+                    (self.out.artifacts / upload.name / FAILED_MARK).touch()
+
     def _check_secrets(self) -> None:
         for result in self._planned():
             for name, where in result.job.secrets.items():
-                if name not in self._secrets:
+                if self._secrets.get(name) in (None, f"$({name})"):  # as Azure leaves an undefined one
                     cause = f'job "{result.name}" needs secret {name}, which is not in the environment'
                     raise InputError(cause, f"export {name} before the run", where)
         for name in (name for name, value in self._secrets.items() if not value):

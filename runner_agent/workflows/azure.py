@@ -14,6 +14,13 @@ FOLDER = ".azure"
 _NAME = "Azure Pipelines"
 _CONDITIONS = {"success": "succeeded()", "failure": "failed()", "always": "not(canceled())"}
 _TEMP = "$(Agent.TempDirectory)"
+_COLLECT_REPORTS = """cd "$AGENT_TEMPDIRECTORY"
+for folder in gpu-runner-out/reports/*/{docs,test-results}; do
+  [ -d "$folder" ] || continue
+  mkdir -p gpu-runner-reports && mv "$folder" gpu-runner-reports
+  echo "##vso[task.setvariable variable=hasReports]true"
+done
+"""
 
 
 def document(pipeline: Pipeline, note: Callable[[str], None]) -> dict[str, Any]:
@@ -59,9 +66,7 @@ def _job(pipeline: Pipeline, row: Row) -> dict[str, Any]:
     if "${{" in job.name + pipeline.ci.pool or job.name.startswith("$["):
         raise cannot(_NAME, "a name that is one of its expressions", "change it", job.where)
     conditions = [_CONDITIONS[job.when]]
-    if job.when == "success" and any(
-        set(row.events) - set(other.events) for other in pipeline.ancestors_of(row)
-    ):
+    if job.when == "success" and pipeline.outlives_an_ancestor(row):
         conditions = [
             "not(canceled())",
             *(f"eq(dependencies.{other.key}.result, 'Succeeded')" for other in pipeline.needs_of(row)),
@@ -73,7 +78,7 @@ def _job(pipeline: Pipeline, row: Row) -> dict[str, Any]:
     is_hosted = len(row.labels) == 1 and re.fullmatch(r"ubuntu-(latest|\d\d\.04)", row.labels[0])
     return {
         "job": row.key,
-        "displayName": job.name,
+        "displayName": job.name.replace("$(", "$ ("),  # or it would be a macro
         "dependsOn": [other.key for other in pipeline.needs_of(row)],
         "condition": f"and({', '.join(conditions)})" if len(conditions) > 1 else conditions[0],
         "pool": {"vmImage": row.labels[0]}
@@ -132,4 +137,19 @@ def _steps(pipeline: Pipeline, row: Row) -> list[dict[str, Any]]:
         steps.append(
             publish | ({"condition": "always()"} if job.upload.when in ("always", "failure") else {})
         )
-    return steps
+        if job.upload.when is None:
+            failed = {"artifact": f"{row.key}-failed-$(System.JobAttempt)", "condition": "failed()"}
+            steps.append(publish | failed)
+    reports = {
+        "publish": f"{_TEMP}/gpu-runner-reports",
+        "artifact": f"{row.key}-reports-$(System.JobAttempt)",
+    }
+    return [
+        *steps,
+        {
+            "bash": _COLLECT_REPORTS,
+            "displayName": "Collect the docs and test results",
+            "condition": "always()",
+        },
+        reports | {"displayName": "Upload them", "condition": "eq(variables['hasReports'], 'true')"},
+    ]

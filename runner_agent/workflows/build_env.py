@@ -44,6 +44,10 @@ class Build(NamedTuple):
 
 def choose_channel(asked: str | None, ref: str | None) -> str:
     """Never release, unless that is asked for."""
+    if ref and not ref.startswith("refs/"):
+        raise InputError(
+            f'"{ref}" could be a branch or a tag', "begin it with refs/heads/ or refs/tags/", "--ref"
+        )
     context = CiContext(None, ref, "") if ref else ci_context()
     ref = context.ref or _checked_out_branch()
     is_candidate = fnmatchcase(ref, "refs/tags/*-rc[0-9]*") or ref.startswith("refs/heads/release")

@@ -14,6 +14,19 @@ UPLOAD = "actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f"  # v
 INSTALLATION = install_script("$RUNNER_TEMP/gpu-runner-kit", 'echo "$kit" >>"$GITHUB_PATH"')
 _CONDITIONS = {"failure": "failure()", "always": "!cancelled()"}
 _GRACE_SECONDS = 10
+_SAME_WORK = "${{ github.event_name }}-${{ github.event.pull_request.number || github.ref }}"
+
+
+def upload_reports(name: str) -> dict[str, Any]:
+    """Not what a failed job left among its artifacts, which nobody asked to publish."""
+    folder = "${{ runner.temp }}/gpu-runner-out/reports/*"
+    options = {"name": name, "path": f"{folder}/docs\n{folder}/test-results\n"}
+    return {
+        "name": "Upload the docs and test results",
+        "if": "${{ always() }}",
+        "uses": UPLOAD,
+        "with": options | {"if-no-files-found": "ignore", "overwrite": True},
+    }
 
 
 def document(pipeline: Pipeline, note: Callable[[str], None]) -> dict[str, Any]:
@@ -28,7 +41,7 @@ def document(pipeline: Pipeline, note: Callable[[str], None]) -> dict[str, Any]:
     workflow: dict[str, Any] = {"name": pipeline.name, "on": triggers, "permissions": {}}
     if way := pipeline.ci.concurrency:
         workflow["concurrency"] = {
-            "group": f"{pipeline.stem}-${{{{ github.ref }}}}",
+            "group": f"{pipeline.stem}-{_SAME_WORK}",
             "cancel-in-progress": way == "cancel",
         }
     if any(row.job.grace_seconds > _GRACE_SECONDS for row in pipeline.rows):
@@ -87,8 +100,7 @@ def _values(row: Row, downloads: int) -> Mapping[str, Any]:
 
 def _condition(pipeline: Pipeline, row: Row) -> str:
     parts = [_CONDITIONS[row.job.when]] if row.job.when in _CONDITIONS else []
-    if not parts and any(set(row.events) - set(other.events) for other in pipeline.ancestors_of(row)):
-        # GitHub would skip it for a job further up that was skipped.
+    if not parts and pipeline.outlives_an_ancestor(row):
         needs = dict.fromkeys(other.job.id for other in pipeline.needs_of(row))
         parts = ["!cancelled()", *(f"needs.{job_id}.result == 'success'" for job_id in needs)]
     if len(row.events) < len(pipeline.triggers):
@@ -108,6 +120,9 @@ def _steps(pipeline: Pipeline, rows: Sequence[Row], value: Callable[[str], Any])
         env = {"GPU_RUNNER_INSTALL": pipeline.ci.install}
         steps.append({"name": "Install gpu-runner, if the runner lacks it", "env": env, "run": INSTALLATION})
     secrets = {name: where for row in rows for name, where in row.job.secrets.items()}
+    for name, where in secrets.items():
+        if name.upper().startswith("GITHUB_") and name != "GITHUB_TOKEN":
+            raise cannot("GitHub", "a secret whose name begins with GITHUB_", "rename it", where)
     env = {name: f"${{{{ secrets.{name} }}}}" for name in secrets}
     row_number = value("row")
     if len(rows) > 1:
@@ -133,4 +148,4 @@ def _steps(pipeline: Pipeline, rows: Sequence[Row], value: Callable[[str], Any])
         steps.append(
             {"name": "Upload the artifact", "if": f"${{{{ {condition} }}}}", "uses": UPLOAD, "with": options}
         )
-    return steps
+    return [*steps, upload_reports(f"reports-{rows[0].job.id}-{value('row')}")]

@@ -62,14 +62,16 @@ def _job(pipeline: Pipeline, row: Row) -> dict[str, Any]:
         found["image"] = {"name": _image(pipeline, job.image), "entrypoint": [""]}
     variables = {"GIT_DEPTH": str(job.fetch_depth), "GIT_SUBMODULE_STRATEGY": _STRATEGIES[job.submodules]}
     variables |= {"GPU_RUNNER_INSTALL": pipeline.ci.install} if pipeline.ci.install else {}
+    kept = [*["artifacts"] * bool(job.upload), "reports/*/docs", "reports/*/test-results"]
+    identities = {f"{index.upper()}_ID_TOKEN": {"aud": index} for index in ("pypi", "testpypi")}
     rules = [rule | {"when": _WHEN[job.when]} for event in row.events for rule in _rules(pipeline, event)]
     return (
         {"needs": needs, "rules": rules, "tags": list(row.labels), **found}
         | {"timeout": f"{row.minutes} minutes", "interruptible": pipeline.ci.concurrency == "cancel"}
         | ({"environment": job.deploys_to} if job.deploys_to else {})
-        | ({"id_tokens": {"PYPI_ID_TOKEN": {"aud": "pypi"}}} if job.id_token else {})
+        | ({"id_tokens": identities} if job.id_token else {})
         | {"variables": variables, "script": _script(pipeline, row)}
-        | ({"artifacts": {"when": "always", "paths": ["gpu-runner-out/artifacts/"]}} if job.upload else {})
+        | {"artifacts": {"when": "always", "paths": [f"gpu-runner-out/{path}/" for path in kept]}}
     )
 
 
@@ -90,6 +92,7 @@ def _script(pipeline: Pipeline, row: Row) -> list[str]:
     lines = [install_script("/tmp/gpu-runner-kit", 'export PATH="$kit:$PATH"')] if pipeline.ci.install else []
     if row.job.downloads:  # they arrive where they were made
         lines.append("[ ! -d gpu-runner-out/artifacts ] || mv gpu-runner-out/artifacts gpu-runner-in")
+        lines.append("rm -rf gpu-runner-out/reports")
     incoming = "gpu-runner-in" if row.job.downloads else ""
     return [*lines, f"{pipeline.command(row.job, row.number, incoming, 'gpu-runner-out')} --in-place"]
 

@@ -100,8 +100,9 @@ def linux_job(inputs: Mapping[str, Any], default_image: str, checkout: Path, set
 
 def _matrix_row(text: str) -> dict[str, Any]:
     with suppress(ValueError):
-        if isinstance(row := json.loads(text or "{}", parse_int=str, parse_float=str), dict):
-            return {key: value if isinstance(value, str) else json.dumps(value) for key, value in row.items()}
+        if isinstance(row := json.loads(text or "{}"), dict):
+            spelt = json.loads(text or "{}", parse_float=str)  # or 3.10 would be 3.1
+            return {key: str(spelt[key] if isinstance(value, float) else value) for key, value in row.items()}
     raise InputError("binary-matrix is not a JSON object", "pass ${{ toJSON(matrix) }}")
 
 
@@ -133,7 +134,8 @@ def _gpus(settings: Settings) -> values.GpuCount:
 
 def _container_prelude(repository: str) -> str:
     home = shlex.quote(f"/{repository}")
-    links = [f'ln -sfT "${name}" {path}; export {name}={path}' for name, path in _FOLDERS.items()]
+    # The variables keep the real paths, as find, tar and cp do not follow a link.
+    links = [f'[ -e {path} ] || ln -s "${name}" {path}' for name, path in _FOLDERS.items()]
     lines = [
         f'mkdir -p "$(dirname {home})"; ln -sfT "$PWD" {home}; cd {home}',
         *links,

@@ -13,7 +13,7 @@ from runner_agent.config.matrix import Value
 from runner_agent.config.model import CiSettings, Job, JobFile, Trigger
 from runner_agent.config.nodes import Location
 from runner_agent.errors import InputError
-from runner_agent.jobs.plan import plan
+from runner_agent.jobs.plan import plan, rows_digest
 
 _USUAL_EVENTS = ("push", "pull_request", "workflow_dispatch")
 _RUNNERS = {"cpu": ("self-hosted", "linux"), "gpu": ("self-hosted", "linux", "gpu")}
@@ -63,6 +63,13 @@ class Pipeline:
     def ancestors_of(self, row: Row) -> list[Row]:
         return [other for other in self.rows if other.job.id in self.job_file.ancestors[row.job.id]]
 
+    def outlives_an_ancestor(self, row: Row) -> bool:
+        """Services skip a job if any job further up was skipped or failed; `run` asks only its needs."""
+        return any(
+            other.job.when != "success" or set(row.events) - set(other.events)
+            for other in self.ancestors_of(row)
+        )
+
     def sources_of(self, row: Row) -> list[Row]:
         """The rows whose artifacts it downloads."""
         uploads = {other.job.upload.name: other for other in self.ancestors_of(row) if other.job.upload}
@@ -72,6 +79,8 @@ class Pipeline:
     def command(self, job: Job, row: object, incoming: str, out: str) -> str:
         """No text of the job is in it, so no service can expand or mangle any."""
         words = ["gpu-runner run", self.source, "--job", job.id, "--row", str(row), "--out", out]
+        if len(rows := self.job_file.rows_of(job.id)) > 1:
+            words += ["--rows-digest", rows_digest(rows)]
         return " ".join([*words, *["--artifacts-from", incoming] * bool(incoming)])
 
 
@@ -128,6 +137,9 @@ def pipelines(job_file: JobFile) -> Iterator[Pipeline]:
             for event, item in triggers.items()
             if takes_all or not event.startswith("pull_request")
         }
+        if not own:
+            cause = f'nothing would start the environment "{environment["name"]}"'
+            raise InputError(cause, 'add an event to "on", or let it take pull requests', job_file.path)
         if rows := list(_rows(job_file, environment, list(own))):
             name, ending = (
                 (f"{job_file.name} ({environment['name']})", f"-{environment['name']}")
@@ -142,6 +154,8 @@ def _check_filters(event: str, trigger: Trigger) -> None:
         if key not in _FILTERS.get(event, ()) or f"{key}-ignore" in trigger.filters or not values:
             cause = f'"{key}" is empty, is not a filter of {event}, or is beside "{key}-ignore"'
             raise InputError(cause, "remove it", trigger.where)
+    if event == "workflow_run" and "workflows" not in trigger.filters:
+        raise InputError("workflow_run names no workflow", "add workflows: [NAME]", trigger.where)
     if event == "schedule" and not trigger.filters:
         raise InputError("the schedule has no time", 'write schedule: "0 0 * * *"', trigger.where)
 

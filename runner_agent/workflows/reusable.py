@@ -104,14 +104,5 @@ def _steps(inputs: dict[str, Any]) -> list[dict[str, Any]]:
             "uses": github.UPLOAD,
             "with": {"name": "${{ inputs.upload-artifact }}", "path": f"{_OUT}/artifacts/{ARTIFACT}"},
         },
-        {
-            "name": "Upload the docs and test results",
-            "if": "${{ always() }}",
-            "uses": github.UPLOAD,
-            "with": {
-                "name": "reports-${{ job.check_run_id }}",
-                "path": f"{_OUT}/reports/job",
-                "if-no-files-found": "ignore",
-            },
-        },
+        github.upload_reports("reports-${{ job.check_run_id }}"),
     ]

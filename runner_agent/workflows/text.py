@@ -1,11 +1,14 @@
 """A workflow as text, by the kit or by a user's template."""
 
 import re
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import yaml
+from jinja2.sandbox import SandboxedEnvironment
 
 from runner_agent.config.document import parse_events, read_text
 from runner_agent.config.nodes import Location
@@ -32,6 +35,7 @@ def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
 
 
 _Dumper.add_representer(str, _text)
+_Dumper.add_representer(jinja2.StrictUndefined, lambda dumper, name: _text(dumper, str(name)))  # raises
 _Dumper.add_representer(list, _list)
 _Dumper.add_representer(tuple, lambda dumper, items: _list(dumper, list(items)))
 
@@ -43,16 +47,8 @@ def as_yaml(value: Any, indent: int = 0) -> str:
 
 
 def from_template(path: Path, context: Mapping[str, Any]) -> str:
-    import traceback
-
-    import jinja2
-    from jinja2.sandbox import SandboxedEnvironment
-
     def source(name: str) -> tuple[str, str, None]:
         return read_text(path.parent / name), str(path.parent / name), None
-
-    def filtered(value: Any, indent: int = 0) -> str:
-        return as_yaml(str(value) if isinstance(value, jinja2.Undefined) else value, indent)
 
     environment = SandboxedEnvironment(
         loader=jinja2.FunctionLoader(source),
@@ -62,7 +58,7 @@ def from_template(path: Path, context: Mapping[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["yaml"] = filtered
+    environment.filters["yaml"] = as_yaml
     try:
         text = environment.get_template(path.name).render(context)
     except jinja2.TemplateSyntaxError as error:
@@ -83,6 +79,8 @@ def from_template(path: Path, context: Mapping[str, Any]) -> str:
         ]
         where = Location(frames[-1].filename, frames[-1].lineno or 1) if frames else path
         raise InputError(str(error), f"a template has {', '.join(context)}", where) from None
+    if not text.strip():
+        raise InputError("it gives an empty file", "write !{{ workflow | yaml }} in it", path)
     try:
         for _ in parse_events(text, f"what {path} gives"):
             pass

@@ -53,6 +53,8 @@ def assert_valid(service, folder, tmp_path):
     files = sorted(folder.glob("*.yml"))
     assert files
     commands = [[BIN / "check-jsonschema", f"--builtin-schema=vendor.{SCHEMAS[service]}"]]
+    if service == "azure":
+        commands[0] += ["--regex-variant=nonunicode", "--data-transform=azure-pipelines"]
     if service == "github":
         labels = {"self-hosted-runner": {"labels": ["gpu", "gpus-*", "linux.*"]}}
         (tmp_path / "labels.yaml").write_text(json.dumps(labels))
@@ -97,6 +99,19 @@ def test_github_gives_secrets_and_an_identity_only_to_the_job_that_asks(kit):
     ]
 
 
+def test_a_skipped_job_further_up_skips_nothing(kit):
+    text = """name: ci
+jobs:
+  a: {script: make}
+  b: {needs: a, when: failure, script: make}
+  c: {needs: b, when: always, script: make}
+  d: {needs: c, script: make}"""
+    jobs = generated(kit, "github", text)["ci.yml"]["jobs"]
+    assert jobs["d"]["if"] == "${{ !cancelled() && needs.c.result == 'success' }}"
+    jobs = generated(kit, "azure", text)["ci.yml"]["jobs"]
+    assert jobs[-1]["condition"] == "and(not(canceled()), eq(dependencies.c.result, 'Succeeded'))"
+
+
 def test_gitlab_gets_rules_for_each_trigger_and_a_step_for_the_schedule(kit):
     kit.write(PORTABLE)
     assert 'schedule "0 3 * * 1"' in kit("generate", "--for=gitlab").stderr
@@ -121,7 +136,10 @@ def test_gitlab_gets_rules_for_each_trigger_and_a_step_for_the_schedule(kit):
         ("github", "on: push", "events: schedule", "starts no workflow"),
         ("github", "on: {push: {tags: [a], tags-ignore: [b]}}", "", "is beside"),
         ("github", "ci: {install: gpu-runner-kit}", "", "not pinned"),
-        ("github", "ci: {install: 'git+https://a:b@example.org/kit@v1'}", "", "holds a password"),
+        ("github", "ci: {install: 'git+https://a:b@example.org/kit@v1.0'}", "", "holds a password"),
+        ("github", "ci: {install: 'git+https://token@example.org/kit@v1.0'}", "", "holds a password"),
+        ("github", "ci: {install: 'git+https://example.org/kit@develop'}", "", "not pinned"),
+        ("github", "on: {schedule: a b c d e}", "", "fields of cron"),
         ("github", "environments: [{name: a, pull_request: false}]", "", "did you mean"),
     ],
 )

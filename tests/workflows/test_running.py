@@ -1,4 +1,4 @@
-"""Generated workflows at work. act runs GitHub's; for the others, bash runs the scripts as their agents do."""
+"""Generated workflows at work. act runs GitHub's; for the others, a shell runs the scripts."""
 
 import json
 import os
@@ -74,7 +74,7 @@ def test_act_makes_the_same_artifacts_as_run(kit, env):
     kit("generate", "--for=github")
     act(kit, env, "odd.yml", "--secret=TOKEN=tiger-lily")
     kit("run", env={"TOKEN": "tiger-lily"})
-    assert texts(kit.shared / "all") == texts(kit.out / "artifacts/all") == MERGED
+    assert texts(kit.shared / "all/all") == texts(kit.out / "artifacts/all") == MERGED
     assert sorted(os.listdir(kit.shared)) == sorted(os.listdir(kit.out / "artifacts"))
 
 
@@ -83,6 +83,8 @@ def test_azures_steps_make_the_same_artifacts(kit, env):
     for job in yaml.safe_load((kit.project / ".azure/odd.yml").read_text())["jobs"]:
         temp = kit.root / job["job"]
         for step in json.loads(json.dumps(job["steps"]).replace("$(Agent.TempDirectory)", str(temp))):
+            if "condition" in step:  # for failures and reports
+                continue
             if "bash" in step:
                 given = {
                     name: text.replace("$(TOKEN)", "tiger-lily") for name, text in step.get("env", {}).items()
@@ -102,7 +104,7 @@ def test_gitlabs_scripts_make_the_same_artifacts(kit, env):
     kept = {}
     for name, job in yaml.safe_load((kit.project / ".gitlab/ci/odd.yml").read_text()).items():
         folder = shutil.copytree(kit.project, kit.root / f"job{len(kept)}")
-        (path,) = job["artifacts"]["paths"]
+        path, *_ = job["artifacts"]["paths"]
         for need in (need for need in job["needs"] if need["artifacts"]):
             shutil.copytree(kept[need["job"]], folder / path, dirs_exist_ok=True)
         script = "\n".join(job["script"])
@@ -111,12 +113,26 @@ def test_gitlabs_scripts_make_the_same_artifacts(kit, env):
     assert texts(kept["odd: merge"] / "all") == MERGED
 
 
+def test_a_row_refuses_a_stale_workflow_a_failed_jobs_files_and_azures_undefined_secret(kit):
+    kit.write("""
+        jobs:
+          a: {upload-artifact: part, script: 'touch "$RUNNER_ARTIFACT_DIR/half"; false'}
+          b: {needs: a, when: always, download-artifact: part, secrets: [TOKEN], script: 'true'}
+    """)
+    kit("run", "--job=a", "--row=1", status=1)
+    assert (kit.out / "artifacts/part/half").exists()
+    later = ("run", "--job=b", "--row=1", f"--artifacts-from={kit.out}/artifacts", "--out=other")
+    assert "no artifact matching" in kit(*later, env={"TOKEN": "tiger"}, status=1).stdout
+    assert "needs secret TOKEN" in kit(*later, env={"TOKEN": "$(TOKEN)"}, status=2).stderr
+    assert "have changed since" in kit(*later, "--rows-digest=0", status=2).stderr
+
+
 @pytest.mark.docker
 @pytest.mark.parametrize("workflow", ["linux_job.yml", "linux_job_v2.yml"])
 def test_act_runs_a_caller_of_the_reusable_workflow(kit, env, image, workflow):
     kit("generate", "--for=github", "--linux-job")
     script = """mkdir dist; cp gpu-runner.yml dist/a.whl; set +x; echo "$SECRET_MY_TOKEN"
-        echo "$(id -u) $PWD $RUNNER_ARTIFACT_DIR $MATRIX_PYTHON ${#SECRET_MY_TOKEN}" >/artifacts/seen
+        echo "$(id -u) $PWD $MATRIX_PYTHON ${#SECRET_MY_TOKEN}" >/artifacts/seen
         env | grep -c tiger >/artifacts/secrets"""
     shared = {"runner": "self-hosted", "docker-image": image, "repository": "some/project"}
     first = {"script": script, "secrets-env": "MY_TOKEN", "binary-matrix": '{"python": 3.10}'}
@@ -132,6 +148,6 @@ def test_act_runs_a_caller_of_the_reusable_workflow(kit, env, image, workflow):
     assert "tiger" not in printed
     assert texts(kit.shared / "second") == {
         "b.whl": (kit.project / "gpu-runner.yml").read_text(),
-        "seen": "0 /some/project /artifacts 3.10 10\n",
+        "seen": "0 /some/project 3.10 10\n",
         "secrets": "1\n",
     }
