@@ -40,7 +40,16 @@ def document(pipeline: Pipeline, note: Callable[[str], None]) -> dict[str, Any]:
         when = {"branches": {"include": [pipeline.ci.branch]}, "always": True}
         found["schedules"] = [{"cron": cron, **when} for cron in schedule.filters["cron"]]
     check_fail_fast(_NAME, pipeline, note)
-    return found | {"jobs": [_job(pipeline, row) for row in pipeline.rows]}
+    return dict(_as_strings(found | {"jobs": [_job(pipeline, row) for row in pipeline.rows]}))
+
+
+def _as_strings(value: Any) -> Any:
+    """Azure's schema has no numbers or booleans."""
+    if isinstance(value, dict):
+        return {key: _as_strings(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_strings, value))
+    return value if isinstance(value, str) else str(value).lower()
 
 
 def _filters(trigger: Trigger, kinds: list[str]) -> dict[str, Any]:

@@ -160,12 +160,12 @@ def test_check_finds_stale_edited_and_orphaned_files_and_others_are_left_alone(k
     generated(kit, "github", SIMPLE + "environments: [{name: a}, {name: b}, {name: c}]")
     own = kit.write("mine", folder / "ci-own.yml")
     (folder / "ci-a.yml").write_text((folder / "ci-a.yml").read_text().replace("read", "write"))
-    (folder / "ci-b.yml").write_bytes((folder / "ci-b.yml").read_bytes().replace(b"\n", b"\r\n"))
     kit.write(SIMPLE + "environments: [{name: a}, {name: b}, {name: d}]")
-    found = {"ci-a": "stale", "ci-b": "unchanged", "ci-c": "orphaned", "ci-d": "missing"}
+    found = {"ci-a": "stale", "ci-b": "stale", "ci-c": "orphaned", "ci-d": "missing"}
     assert states("--check", status=1) == found
     assert "-      contents: write" in kit("generate", "--for=github", "--check", status=1).stdout
     assert states(status=0) == found
+    (folder / "ci-b.yml").write_bytes((folder / "ci-b.yml").read_bytes().replace(b"\n", b"\r\n"))
     assert states("--check", status=0) == dict.fromkeys(("ci-a", "ci-b", "ci-d"), "unchanged")
     kit.write(SIMPLE + "environments: [{name: own}]")
     assert "was left alone" in kit("generate", "--for=github", status=2).stderr
