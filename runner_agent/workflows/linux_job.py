@@ -82,7 +82,11 @@ def linux_job(inputs: Mapping[str, Any], default_image: str, checkout: Path, set
             "runner": (),
             "python": None,
         }
-        limits = {"timeout_seconds": float(inputs["timeout"]) * 60, "grace_seconds": 5.0, "shm_bytes": None}
+        limits: dict[str, Any] = {
+            "timeout_seconds": float(inputs["timeout"]) * 60,
+            "grace_seconds": 5.0,
+            "shm_bytes": None,
+        }
         return Job(job_id, job_id, _WHERE, image=image, env=env, steps=tuple(steps), **usual | limits | keys)
 
     own = job(

@@ -20,7 +20,9 @@
   gpu_runner.kit.apply:
     name: system
     files: "{{ __host_base_files | list }}"
-    force: "{{ __host_base_written is changed or __common_host.kernel_settings.values() | map('unique') | map('length') | select('gt', 1) | list | length > 0 }}"
+    force: >-
+      {{ __host_base_written is changed
+         or __common_host.kernel_settings.values() | map('unique') | map('length') | select('gt', 1) | list | length > 0 }}
     # A container's kernel belongs to another machine.
     commands: >-
       {{ [['systemctl', 'daemon-reload'], ['systemctl', 'restart', 'systemd-journald']]
