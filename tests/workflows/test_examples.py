@@ -164,7 +164,12 @@ def test_a_domain_library_is_uploaded_only_if_it_pins_torch(kit, use_image, web,
     torch = make_wheel(folder, {"torch.py": "__version__ = '99'"}, "torch", "99.0.dev1+cpu")
     (folder / "index.html").write_text(f'<a href="{torch.name}">torch</a>')
     # A container has a loopback of its own.
-    edit(kit, "index-url: .*", f"index-url: {'web' if in_image else web}", "matrix-data.yml")
+    edit(
+        kit,
+        "index-url: .*",
+        f"index-url: {'file:///proc/self/cwd/web' if in_image else web}",
+        "matrix-data.yml",
+    )
     (url, bucket), options = minio, ("--only=build_name=manywheel-py3_12-cpu", "--event=push")
     kit.env["AWS_ENDPOINT_URL"] = url
     run(kit, *options)
