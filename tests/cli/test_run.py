@@ -126,6 +126,9 @@ def test_jobs_go_on_when_the_reader_leaves(kit):
         "provision",
         "decommission",
         "self-test",
+        "generate",
+        "matrix",
+        "build-env",
     ],
 )
 def test_help_has_an_example_and_every_option_is_in_the_manual(kit, command):

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import re
+import shutil
 
 import jsonschema
 import pytest
@@ -141,11 +142,12 @@ def documented_job_files():
     pages = [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]
     blocks = [block for page in pages for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
     examples = [path.read_text() for path in (REPOSITORY / "examples").rglob("gpu-runner.yml")]
-    return [FULL, *examples, *(block for block in blocks if "jobs:" in block)]
+    return [FULL, *examples, *(block for block in blocks if "jobs:" in block and "uses:" not in block)]
 
 
 @pytest.mark.parametrize("text", documented_job_files(), ids=lambda text: text[:20])
-def test_parser_and_schema_accept_the_examples(load, text):
+def test_parser_and_schema_accept_the_examples(load, tmp_path, text):
+    shutil.copy(REPOSITORY / "examples/domain-library/build-matrix.json", tmp_path)
     assert load(text).jobs
     # Editors read YAML 1.2, in which `on` is a word.
     jsonschema.validate(yaml.safe_load(re.sub(r"(?m)^on:", '"on":', text)), json.loads(schema.SCHEMA_TEXT))

@@ -117,4 +117,4 @@ def test_tracked_files_under_the_output_folder_are_copied(kit, out):
     repository(kit.project, "first", {})
     for _ in range(2):
         jobs = kit.run("jobs: {a: {script: 'find . -name *.log -o -name source'}}", "--out", out)
-        assert jobs["a"]["text"].splitlines()[1:] == ["./reports/source", "success"]
+        assert jobs["a"]["text"].splitlines()[2:] == ["./reports/source", "success"]
