@@ -13,6 +13,11 @@ else:
     hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Slow tests on hosts take longest. Started last, one of them would leave the other workers idle."""
+    items.sort(key=lambda item: not (item.get_closest_marker("slow") and item.path.parent.name == "hosts"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
