@@ -1,7 +1,8 @@
 """The job runner's speed, each figure against its baseline in the same run.
 
-Usage: .venv/bin/python -m benchmarks.jobs [startup] [container] [output] [scheduling]
-GPUs are the stand-ins of the tests. `container` needs Docker and mmdebstrap, and installs act.
+Usage: .venv/bin/python -m benchmarks.jobs [startup] [container] [output] [scheduling] [real_gpu]
+GPUs are the stand-ins of the tests, except for `real_gpu`, which runs only when it is named.
+`container` needs Docker and mmdebstrap, and installs act.
 """
 
 import base64
@@ -58,6 +59,12 @@ def medians(kit: Kit, commands: Mapping[str, Command], rounds: int) -> dict[str,
 def startup(kit: Kit) -> None:
     times = medians(kit, {"bare Python": BARE, "exec": EXEC}, 30)
     print(f"  ratio: {times['exec'] / times['bare Python']:.2f} (target: at most 4)")
+
+
+def real_gpu(kit: Kit) -> None:
+    """Start-up with this machine's own driver."""
+    del kit.env["GPU_RUNNER_DEVICE_DIR"]
+    startup(kit)
 
 
 def container(kit: Kit) -> None:
@@ -128,6 +135,9 @@ def main() -> None:
         print(name, flush=True)
         with tempfile.TemporaryDirectory() as folder:
             kit = Kit(Path(folder))
+            if name == real_gpu.__name__:
+                real_gpu(kit)
+                continue
             kit.env |= StandInGpus(kit.shared / "gpus.txt", build_library(kit.root / "nvml"), 8).env
             benchmarks[name](kit)
 

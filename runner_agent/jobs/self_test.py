@@ -57,7 +57,7 @@ def _container(gpus: int) -> Finding:
     expected = f"a container sees exactly {'its GPU' if gpus else 'no GPU'}, behind a kernel fence"
     inside = 'echo "$GPU_RUNNER_GPUS"' + (" && gpu-runner gpus --json" if gpus else "")
     try:
-        with _bare_image() as image, temporary_folder("self-test") as folder:
+        with bare_image() as image, temporary_folder("self-test") as folder:
             options = ["--gpus", str(gpus), "--image", image, "--require-isolation", "--timeout", "5"]
             command = [
                 *own_command(),
@@ -84,7 +84,7 @@ def _container(gpus: int) -> Finding:
 
 
 @contextmanager
-def _bare_image() -> Iterator[str]:
+def bare_image() -> Iterator[str]:
     """An image of this machine's own shell and C library, so that no registry is needed."""
     programs = {f"/bin/{name}": path for name in _PROGRAMS if (path := shutil.which(name))}
     listing = process.run(["ldd", *programs.values()], what="list the shell's libraries").decode()
