@@ -63,17 +63,24 @@ def explain(error: Exception) -> KitError:
     )
 
 
-def _full_disk_behind(error: BaseException | None) -> OSError | None:
-    """Libraries wrap it in errors of their own, quote it, or fail again while they clear up."""
-    seen: list[BaseException] = []
-    while error and error not in seen:
-        if isinstance(error, OSError) and error.errno in _FULL_DISK:
-            return error
-        seen.append(error)
+def with_causes(error: BaseException | None) -> list[BaseException]:
+    """The error, and then each that led to it."""
+    chain: list[BaseException] = []
+    while error and error not in chain:
+        chain.append(error)
         error = (
             error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__ or error.__context__
         )
-    quoted = full_disk_in(" ".join(map(str, seen)))
+    return chain
+
+
+def _full_disk_behind(error: BaseException) -> OSError | None:
+    """Libraries wrap it in errors of their own, quote it, or fail again while they clear up."""
+    chain = with_causes(error)
+    for cause in chain:
+        if isinstance(cause, OSError) and cause.errno in _FULL_DISK:
+            return cause
+    quoted = full_disk_in(" ".join(map(str, chain)))
     return OSError(errno.ENOSPC, quoted) if quoted else None
 
 

@@ -2,13 +2,14 @@
 
 import socket
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import requests
 
 from runner_agent import __version__
-from runner_agent.config.settings import load_settings, stall_seconds
+from runner_agent.config.settings import find_ca_bundle, stall_seconds
+from runner_agent.errors import with_causes
 
 _CREDENTIAL_HEADERS = ("authorization", "private-token")
 _FAILURES: dict[type[BaseException], str] = {
@@ -32,7 +33,7 @@ def request(method: str, url: str, headers: Mapping[str, str] = {}, **options: A
         url,
         headers={"User-Agent": f"gpu-runner/{__version__}", **headers},
         timeout=stall_seconds(),
-        verify=str(load_settings().ca_bundle or "") or True,
+        verify=str(find_ca_bundle() or "") or True,
         **options,
     )
 
@@ -45,10 +46,4 @@ def failure_of(error: requests.RequestException) -> str:
 
 
 def is_due_to(error: BaseException, kind: type[BaseException]) -> bool:
-    return any(isinstance(cause, kind) for cause in _causes(error))
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
+    return any(isinstance(cause, kind) for cause in with_causes(error))

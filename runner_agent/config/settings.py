@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from runner_agent.config.values import VARIABLE_NAME, parse_duration
@@ -49,9 +50,7 @@ def adopt_host_environment() -> None:
 
 
 def load_settings(env: Mapping[str, str] = os.environ) -> Settings:
-    def path(name: str) -> Path | None:
-        return Path(os.path.realpath(os.path.expanduser(env[name]))) if env.get(name) else None
-
+    path = partial(_path_in, env)
     if home := path("GPU_RUNNER_HOME"):
         uid = os.geteuid()
         leases, work, cache = home / "leases", home / f"work-{uid}", home / f"cache-{uid}"
@@ -60,11 +59,6 @@ def load_settings(env: Mapping[str, str] = os.environ) -> Settings:
         leases, work, cache = _SHARED_LEASES, own / "work", own / "cache"
     if parent := path(PARENT_VARIABLE):
         leases, work = nested_lease_dir(parent), parent / "nested"
-    ca_bundle = path("GPU_RUNNER_CA_BUNDLE")
-    if ca_bundle and not ca_bundle.is_file():
-        raise InputError(f"{ca_bundle} is not a file", "name a PEM bundle", "GPU_RUNNER_CA_BUNDLE")
-    if not ca_bundle and (usual := path("SSL_CERT_FILE")) and usual.is_file():
-        ca_bundle = usual
     handback = "GPU_RUNNER_HANDBACK_TIMEOUT"
     return Settings(
         home=home,
@@ -76,8 +70,21 @@ def load_settings(env: Mapping[str, str] = os.environ) -> Settings:
         handback_seconds=parse_duration(env.get(handback) or "10s", handback, allow_zero=True),
         conda_channel=env.get("GPU_RUNNER_CONDA_CHANNEL") or "conda-forge",
         network=env.get("GPU_RUNNER_NETWORK") or None,
-        ca_bundle=ca_bundle,
+        ca_bundle=find_ca_bundle(env),
     )
+
+
+def find_ca_bundle(env: Mapping[str, str] = os.environ) -> Path | None:
+    if own := _path_in(env, "GPU_RUNNER_CA_BUNDLE"):
+        if not own.is_file():
+            raise InputError(f"{own} is not a file", "name a PEM bundle", "GPU_RUNNER_CA_BUNDLE")
+        return own
+    usual = _path_in(env, "SSL_CERT_FILE")
+    return usual if usual and usual.is_file() else None
+
+
+def _path_in(env: Mapping[str, str], name: str) -> Path | None:
+    return Path(os.path.realpath(os.path.expanduser(env[name]))) if env.get(name) else None
 
 
 def nested_lease_dir(job_folder: Path) -> Path:

@@ -15,7 +15,7 @@ from runner_agent.files import write_new
 from runner_agent.fleet.collection import link_collection
 from runner_agent.fleet.inventory_files import GROUP, InventoryFiles
 from runner_agent.fleet.target import Target, option
-from runner_agent.fleet.variables import has_our_prefix, known_variables, problem_with
+from runner_agent.fleet.variables import has_our_prefix, is_known_later, known_variables, problem_with
 from runner_agent.scratch import temporary_folder
 
 # Ansible does not start in the C locale, or in one that is not installed.
@@ -59,8 +59,8 @@ def checked_hosts(
     return {host: listing["_meta"]["hostvars"].get(host, {}) for host in hosts}
 
 
-def declared_pools(target: Target) -> list[dict[str, Any]]:
-    """Of all runners, with what decides which jobs they take."""
+def declared_pools(target: Target) -> list[dict[str, Any]] | None:
+    """Of all runners, with what decides which jobs they take. None if a template or a vault hides that."""
     with temporary_folder("ansible") as folder:
         collection = link_collection(folder)
         options = target.inventory_options() + option("limit", target.limit)
@@ -73,10 +73,10 @@ def declared_pools(target: Target) -> list[dict[str, Any]]:
         for entry in listed if isinstance(listed, list) else [listed]:
             stated = entry if isinstance(entry, dict) else {"url": entry}  # a template
             pool = {key: stated.get(key, given[f"ci_runner_{key}"]) for key in _DECIDING_KEYS}
-            if not re.search(r"^\d+$|\{\{|__ansible_", str(pool["gpus_per_slot"])):
+            if not (str(pool["gpus_per_slot"]).isdecimal() or is_known_later(pool["gpus_per_slot"])):
                 raise InputError("a pool's gpus_per_slot is not a number", "write 0 or more", f"host {host}")
             pools.append(pool)
-    return pools
+    return None if is_known_later(pools) else pools
 
 
 def without_excerpts(lines: Iterable[str]) -> list[str]:

@@ -41,7 +41,7 @@ def problem_with(name: str, value: Any, known: Specs) -> Problem | None:
     if problem := next(_problems(name, value, spec), None):
         return problem
     if (
-        not _is_known_later(value)
+        not is_known_later(value)
         and ArgumentSpecValidator({name: known[name]}).validate({name: value}).error_messages
     ):
         return f"{name} is not a valid {known[name]['type']}", known[name]["description"]
@@ -49,7 +49,10 @@ def problem_with(name: str, value: Any, known: Specs) -> Problem | None:
 
 
 def _pool_keys(known: Specs) -> Specs:
-    """The role's variables that stand above the pools in its specs."""
+    """The role's variables that stand above the pools in its specs.
+
+    The filter `pools_plan` has this rule too, as the collection must run without the kit.
+    """
     above = itertools.takewhile(lambda name: name != _POOLS, known)
     return {name.removeprefix("ci_runner_"): known[name] for name in above if name.startswith("ci_runner_")}
 
@@ -68,7 +71,7 @@ def _misspelling(name: str, known: Specs) -> Problem | None:
     return (f'unknown variable "{name}"', f'did you mean "{near[0]}"?') if near else None
 
 
-def _is_known_later(value: Any) -> bool:
+def is_known_later(value: Any) -> bool:
     """Templates and vaulted values are checked by the role, when it runs."""
     return bool(re.search(r"\{\{|__ansible_(vault|unsafe)", json.dumps(value)))
 
@@ -76,7 +79,7 @@ def _is_known_later(value: Any) -> bool:
 def _problems(name: str, value: Any, spec: Mapping[str, Any]) -> Iterator[Problem]:
     kind = spec["type"]
     is_single = not isinstance(value, (list, dict)) or any(str(key).startswith("__ansible_") for key in value)
-    if is_single and _is_known_later(value):
+    if is_single and is_known_later(value):
         return
     if value is None:
         yield f"{name} has no value", "give it one, or remove the line"

@@ -10,10 +10,9 @@ from runner_agent.workflows.pipeline import Pipeline, Row
 
 
 def unserved(
-    pipelines: Sequence[Pipeline], service: str, pools: Sequence[Mapping[str, Any]]
+    pipelines: Sequence[Pipeline], service: str, pools: Sequence[Mapping[str, Any]] | None
 ) -> Iterator[str]:
-    # What is set by a template or is vaulted could be anything.
-    if any(re.search(r"\{\{|__ansible_", str(pool)) for pool in pools):
+    if pools is None:
         yield "the inventory's pools are set by templates, so they were not compared with the jobs"
         return
     own = [pool for pool in pools if service_of(pool["url"], pool["service"]) == service]

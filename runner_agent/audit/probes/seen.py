@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -35,28 +34,20 @@ class Seen:
         except PermissionError as error:
             self.unobserved |= dict.fromkeys(names, f"only root can read {error.filename}")
         except (KitError, OSError) as error:
-            self.unobserved |= dict.fromkeys(names, scrub(explain(error).message))
+            self.unobserved |= dict.fromkeys(names, " ".join(scrub(explain(error).message).split()))
 
 
 def ask(*argv: str, search_path: str = DEFAULT_PATH) -> str | None:
-    """What a program prints; None if it is not installed. It stays in the probe's process group."""
+    """What a program prints; None if it is not installed."""
     if not (program := shutil.which(argv[0], path=search_path)):
         return None
-    child = process.spawn(
-        [program, *argv[1:]],
-        env={**os.environ, "LC_ALL": "C", "PATH": search_path},
-        cwd="/",
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-    )
-    printed, complaint = (text.decode(errors="replace").strip() for text in child.communicate())
-    if child.returncode:
-        raise KitError(f"{argv[0]} {process.describe_exit(child.returncode)}: {complaint[-200:]}")
-    return printed
+    env = {**os.environ, "LC_ALL": "C", "PATH": search_path}
+    printed = process.run([program, *argv[1:]], what=f"ask {argv[0]}", env=env, cwd=Path("/"))
+    return printed.decode(errors="replace").strip()
 
 
 def load_object(path: Path) -> dict[str, Any]:
-    """A missing or empty file is an empty object."""
+    """As leniently as the programs that own these files: a repeated key is fine, and so is no content."""
     try:
         content = json.loads(path.read_bytes().strip() or "{}")
     except (FileNotFoundError, NotADirectoryError):
