@@ -54,8 +54,14 @@ def wait_until(condition: Callable[[], object], seconds: float) -> bool:
     return True
 
 
-def call_or_abandon(work: Callable[[], T], *, seconds: float | None = None, stop: Stop | None = None) -> T:
-    """Make a call that cannot be interrupted, and walk away from it at the deadline or on `stop`."""
+def call_or_abandon(
+    work: Callable[[], T],
+    *,
+    seconds: float | None = None,
+    stop: Stop | None = None,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> T:
+    """Make an uninterruptible call. Walk away at the deadline, on `stop`, or if `meanwhile` raises."""
     answers: queue.SimpleQueue[Callable[[], T]] = queue.SimpleQueue()
     _start_call(work, answers.put)
     deadline = time.monotonic() + (seconds or float("inf"))
@@ -65,6 +71,7 @@ def call_or_abandon(work: Callable[[], T], *, seconds: float | None = None, stop
         except queue.Empty:
             if stop:
                 stop.check()
+            meanwhile()
         else:
             return answer()
     raise TimeoutError

@@ -1,13 +1,20 @@
 """The folders in which an engine fills a disk."""
 
+import errno
+import os
+import time
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from runner_agent.errors import FULL_DISK_HINT, MachineError
+
 _SYSTEMS_CONTAINERD = "/run/containerd/containerd.sock"
 _CONTAINERD_SETTINGS = Path("/etc/containerd/config.toml")
+_LEAST_FREE_BYTES = 32 << 20  # a full ext4 still counts 16 MiB as free
+_PATIENCE_SECONDS = 30
 
 
 def storage_folders(info: Mapping[str, Any], containerd_settings: Path = _CONTAINERD_SETTINGS) -> list[str]:
@@ -22,3 +29,30 @@ def storage_folders(info: Mapping[str, Any], containerd_settings: Path = _CONTAI
             root = tomllib.loads(containerd_settings.read_text()).get("root") or root
         folders += [root] * Path(root).is_dir()
     return folders
+
+
+class DiskWatch:
+    """On a full disk a program may hang, as apt does, or blame something else, such as a signature."""
+
+    def __init__(self, folders: Iterable[str], what: str) -> None:
+        self._folders, self._what = list(folders), what
+        self._had_room_at = time.monotonic()
+        self.error: MachineError | None = None  # once a disk has been full
+
+    def look(self) -> None:
+        """Raises when a disk stays full."""
+        if not (folder := next(filter(_is_full, self._folders), None)):
+            self._had_room_at = time.monotonic()
+            return
+        cause = f"cannot {self._what}: {os.strerror(errno.ENOSPC)}"
+        self.error = MachineError(cause, FULL_DISK_HINT, folder)
+        if time.monotonic() - self._had_room_at > _PATIENCE_SECONDS:
+            raise self.error
+
+
+def _is_full(folder: str) -> bool:
+    try:
+        disk = os.statvfs(folder)
+    except OSError:  # the engine is outside this container, or in a virtual machine
+        return False
+    return disk.f_blocks > 0 and disk.f_bfree * disk.f_frsize < _LEAST_FREE_BYTES

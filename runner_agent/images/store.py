@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from runner_agent.config.settings import Settings
 from runner_agent.containers.engine import Engine, asking_docker, problem_in
+from runner_agent.containers.storage import DiskWatch, storage_folders
 from runner_agent.descriptors import try_lock, unlock_and_close
 from runner_agent.errors import FULL_DISK_HINT, KitError, MachineError, full_disk_in
 from runner_agent.gpu.lease_dir import open_shared_file, prepare_lease_dir
@@ -102,7 +103,11 @@ class ImageStore:
                 )
                 return self._follow(events, recipe)
 
-        return call_or_abandon(build, stop=self._stop)
+        watch = DiskWatch(storage_folders(self._engine.info), f'build image "{recipe.image.name}"')
+        try:
+            return call_or_abandon(build, stop=self._stop, meanwhile=watch.look)
+        except KitError as error:
+            raise watch.error or error from None
 
     def _follow(self, events: Iterator[dict[str, object]], recipe: Recipe) -> str:
         last_lines: deque[str] = deque(maxlen=12)
