@@ -12,7 +12,7 @@ from runner_agent.cli import completers
 from runner_agent.cli.options import PATH, debug_option, json_option, parsed_by, together
 from runner_agent.cli.printing import print_finding, print_json, print_line, say
 from runner_agent.config.values import parse_size
-from runner_agent.errors import InputError, explain
+from runner_agent.errors import InputError, KitError, explain
 
 if TYPE_CHECKING:
     from runner_agent.wheels.checks import Checked, WheelFinding
@@ -116,14 +116,23 @@ def publish(wheels: tuple[Path, ...], dry_run: bool, json: bool, **options: Any)
     checked = _check(list(map(str, dict.fromkeys(wheels))), options)
     _print([item for item in checked.findings if item.status != "pass"])
     done: list[dict[str, str]] = []
-    document = {"dry_run": dry_run, "wheels": done, "findings": list(map(vars, checked.findings))}
+    warnings: list[str] = []
+    findings = list(map(vars, checked.findings))
+    document = {"dry_run": dry_run, "wheels": done, "findings": findings, "warnings": warnings}
     try:
-        for upload, status in publishing.publish(publishing.uploads_of(checked), destination, dry_run, say):
+        uploads = publishing.uploads_of(checked)
+        for upload, status in publishing.publish(uploads, destination, dry_run, say, warnings.append):
             place = destination.place_of(upload)
             words = {"planned": "would go to", "uploaded": "went to", "present": "is already at"}[status]
             print_line(f"{upload.path.name} {words} {place}")
             done.append(
                 {"path": str(upload.path), "sha256": upload.sha256, "status": status, "destination": place}
+            )
+        for warning in warnings:
+            say(f"warning: {warning}")
+        if warnings and options["strict"]:
+            raise KitError(
+                "the index does not show all that it took", "check the upload URL, and --index-url"
             )
     except Exception as error:
         if json:  # with what did get through

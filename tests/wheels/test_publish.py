@@ -67,7 +67,9 @@ def test_an_index_from_a_dry_run_through_a_repeat_to_an_install(kit, tmp_path, p
     there = (f"--repository-url={pypiserver}", "--token-env=INDEX_TOKEN")
     assert publish(kit, one, two, *there, "--dry-run") == ["planned", "planned"]
     assert "nothing was uploaded" in publish(kit, one, rewritten(three, {"demo.py": ""}), *there, status=1)
-    assert "status 401" in publish(kit, one, there[0], status=1)
+    assert re.search("(?s)status 401.*no login was sent", publish(kit, one, there[0], status=1))
+    kit.env["OTHER"] = "wrong"
+    assert "the token in OTHER" in publish(kit, one, there[0], "--token-env=OTHER", status=1)
     assert os.listdir(tmp_path / "packages") == []
 
     assert publish(kit, one, *there) == ["uploaded"]
@@ -159,12 +161,42 @@ def test_refusals_are_explained_and_what_got_through_is_reported(kit, tmp_path, 
         (["--s3=s3://wheels", "--channel=a", "--endpoint-url=http://me:tiger@127.0.0.1:9"], "holds a login"),
         (["--repository-url=http://me:tiger@127.0.0.1:9"], "holds a login"),
         (["--repository-url=http://127.0.0.1:9", "--token-env=UNSET"], "UNSET is not set"),
+        (["--repository-url=http://127.0.0.1:9", "--token-env=PATH", "--trusted"], "no token of yours"),
+        (["--repository-url=http://127.0.0.1:99999"], "no valid host or port"),
         (["--repository-url=http://127.0.0.1:9", "--channel=test"], "do not go together"),
         (["--s3=s3://wheels", "--endpoint-url=http://127.0.0.1:9", "--channel=../a"], "needs a channel"),
     ],
 )
 def test_bad_destinations(kit, options, cause):
     assert cause in publish(kit, "missing.whl", *options, status=2)
+
+
+def test_a_missing_aws_profile_is_named(kit):
+    kit.env |= {"AWS_PROFILE": "nope", "AWS_EC2_METADATA_DISABLED": "true"}
+    there = ("--s3=s3://wheels", "--channel=a", "--endpoint-url=http://127.0.0.1:9")
+    assert "(nope) could not be found" in publish(kit, "missing.whl", *there, status=2)
+
+
+@pytest.mark.parametrize(("hops", "cause"), [(3, "another file of this name"), (50, "it is not known")])
+def test_a_taken_name_is_found_behind_redirects(kit, tmp_path, hops, cause):
+    path = wheel(tmp_path, "1")
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(301 if self.path.count("on/") < hops else 200)
+            self.send_header("Location", "on/")
+            self.end_headers()
+            self.wfile.write(f'<a href="{path.name}#sha256={"0" * 64}">{path.name}</a>'.encode())
+
+    with serving(Handler) as url:
+        assert cause in publish(kit, path, f"--repository-url={url}", status=1)
+
+
+def test_an_upload_that_the_index_does_not_show_is_reported(kit, tmp_path, warehouse):
+    command = ("wheel", "publish", "--json", wheel(tmp_path, "1"), *warehouse.options)
+    (warning,) = json.loads(kit(*command).stdout)["warnings"]
+    assert "does not list my_demo-1" in warning
+    assert "does not show all" in json.loads(kit(*command, "--strict", status=1).stdout)["error"]["message"]
 
 
 def test_a_bucket_with_jobs_side_by_side_a_repeat_and_an_install(kit, tmp_path, minio):
@@ -209,7 +241,9 @@ def here(kit, monkeypatch):
 
     def send(path, options):
         uploads = [publishing.describe(path, False)]
-        return [status for _, status in publishing.publish(uploads, destination(options), False, print)]
+        return [
+            status for _, status in publishing.publish(uploads, destination(options), False, print, print)
+        ]
 
     return SimpleNamespace(destination=destination, send=send, pauses=pauses)
 

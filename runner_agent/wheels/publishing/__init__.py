@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+import requests
 from packaging.utils import canonicalize_name
 
 from runner_agent.errors import InputError, KitError
@@ -40,13 +41,20 @@ class Destination(Protocol):
     def send(self, upload: Upload) -> bool:
         """Says whether it was new."""
 
-    def finish(self, present: Sequence[Upload]) -> None: ...
+    def finish(self, present: Sequence[Upload]) -> list[str]:
+        """Returns warnings."""
 
 
 def check_address(url: str | None) -> None:
-    if url is not None and ("@" in url or not url.startswith(("http://", "https://"))):
+    if url is None:
+        return
+    if "@" in url or not url.startswith(("http://", "https://")):
         hint = "write https://HOST/PATH, and give the login in variables"
         raise InputError("a URL holds a login, which others could see, or does not begin with http", hint)
+    try:
+        requests.Request("GET", url).prepare()
+    except requests.RequestException:
+        raise InputError("a URL has no valid host or port", "write https://HOST/PATH") from None
 
 
 def conflict(upload: Upload, place: str) -> KitError:
@@ -67,7 +75,11 @@ def describe(path: Path, uses_cuda: bool) -> Upload:
 
 
 def publish(
-    uploads: Sequence[Upload], destination: Destination, dry_run: bool, say: Callable[[str], None]
+    uploads: Sequence[Upload],
+    destination: Destination,
+    dry_run: bool,
+    say: Callable[[str], None],
+    warn: Callable[[str], None],
 ) -> Iterator[tuple[Upload, Status]]:
     """Nothing is sent if any name is taken by other contents."""
     by_place: dict[tuple[str, str], Upload] = {}
@@ -85,4 +97,5 @@ def publish(
         if not there:
             say(f"uploading {upload.path.name}")
         yield upload, "uploaded" if not there and destination.send(upload) else "present"
-    destination.finish(list(present))
+    for warning in destination.finish(list(present)):
+        warn(warning)

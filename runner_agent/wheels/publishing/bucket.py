@@ -11,7 +11,13 @@ from urllib.parse import quote, unquote
 import boto3
 from boto3.exceptions import Boto3Error
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    NoCredentialsError,
+    PartialCredentialsError,
+    ProfileNotFound,
+)
 from packaging.utils import canonicalize_name
 
 from runner_agent.config.settings import Settings, stall_seconds
@@ -88,7 +94,7 @@ class Bucket:
                 raise
         return True
 
-    def finish(self, present: Sequence[Upload]) -> None:
+    def finish(self, present: Sequence[Upload]) -> list[str]:
         """Jobs may publish side by side. Each writes the pages until it sees that no wheel came meanwhile."""
         with self._asking():
             for folder in dict.fromkeys(map(self._folder, present)):
@@ -96,6 +102,7 @@ class Bucket:
                 while (names := self._wheels(folder)) != written:
                     self._write_pages(folder, names, {upload.path.name for upload in present})
                     written = names
+        return []
 
     def _spare_other_wheels(self, params: dict[str, Any], **_: object) -> None:
         """Another job may have taken the name while this file was on its way."""
@@ -171,6 +178,8 @@ class Bucket:
             raise KitError(
                 "there are no AWS credentials", "set AWS_ACCESS_KEY_ID and its secret, or assume a role"
             ) from None
+        except (PartialCredentialsError, ProfileNotFound) as error:
+            raise InputError(str(error), "check the AWS_ variables, and ~/.aws") from None
         except (ClientError, Boto3Error) as error:
             raise KitError(
                 str(error), f"see that it may list, read and write there, and {AGAIN}", where

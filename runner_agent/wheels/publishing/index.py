@@ -25,6 +25,7 @@ from runner_agent.wheels.publishing.transport import ResettingAdapter
 from runner_agent.wheels.publishing.trusted import TrustedToken
 
 _VERDICT_SECONDS = 600.0  # for the index to look at what it was sent
+_MOST_REDIRECTS = 10
 _TOKEN_USER = "__token__"
 _HINTS = {400: "correct what it names", 413: "make it smaller, or raise the limit of the index or its proxy"}
 
@@ -66,7 +67,10 @@ class Index:
             else self.url.removesuffix("legacy/")
         )
         self._pages = (options.index_url or f"{web.rstrip('/')}/simple").rstrip("/")
-        password = os.environ.get(options.token_env or "TWINE_PASSWORD", "").strip()
+        if options.trusted and options.token_env:
+            raise InputError("--trusted uses no token of yours", "leave out --trusted or --token-env")
+        password = os.environ.get(variable := options.token_env or "TWINE_PASSWORD", "").strip()
+        self._token_place = variable if password else "~/.pypirc"
         if options.token_env and not password:
             raise InputError(f"{options.token_env} is not set, or is empty", "put the token in it")
         password = "" if options.trusted else password or config.get("password") or ""
@@ -87,7 +91,7 @@ class Index:
         for scheme in ("http://", "https://"):
             session.mount(scheme, ResettingAdapter())
         is_trusted = options.trusted or (self.is_pypi and not password)
-        self._trusted = TrustedToken(self.url, session) if is_trusted else None
+        self._trusted = TrustedToken(self.url, session, say) if is_trusted else None
         self._sent_login = self._login
         self._listed: dict[str, dict[str, dict[str, str]]] = {}
 
@@ -108,7 +112,9 @@ class Index:
     def send(self, upload: Upload) -> bool:
         """Sending it twice is safe: PyPI takes the same file again, and others refuse a taken name."""
         try:
-            reply = patiently(partial(self._post, PackageFile.from_filename(str(upload.path), None)))
+            reply = patiently(
+                partial(self._post, PackageFile.from_filename(str(upload.path), None)), self._say
+            )
         except exceptions.TwineException as error:
             raise KitError(
                 f"twine refuses it: {error}", "see gpu-runner wheel check --for-pypi", upload.path
@@ -122,13 +128,12 @@ class Index:
             return False
         raise self._refusal(upload, reply)
 
-    def finish(self, present: Sequence[Upload]) -> None:
+    def finish(self, present: Sequence[Upload]) -> list[str]:
         self._listed.clear()
         # Anything may answer 200, such as a login page. PyPI's pages lag behind its uploads.
-        for upload in () if self.is_pypi else present:
-            if not self.is_present(upload):
-                self._say(f"warning: {self._pages} does not list {upload.path.name}; see --index-url")
+        unlisted = [] if self.is_pypi else [upload for upload in present if not self.is_present(upload)]
         self._twine.close()
+        return [f"{self._pages} does not list {upload.path.name}; see --index-url" for upload in unlisted]
 
     def _post(self, package: PackageFile) -> requests.Response:
         self._sent_login = (_TOKEN_USER, self._trusted.get()) if self._trusted else self._login
@@ -151,11 +156,14 @@ class Index:
 
     def _links(self, project: str) -> dict[str, dict[str, str]]:
         page = self._get(url := f"{self._pages}/{project}/")
-        # An index may send pip to another for the projects that it lacks.
-        target = urljoin(url, page.headers.get("Location", ""))
-        if page.is_redirect and urlsplit(target).hostname == urlsplit(url).hostname:
+        for _ in range(_MOST_REDIRECTS):
+            if not page.is_redirect:
+                break
+            target = urljoin(page.url, page.headers["Location"])
+            if urlsplit(target).hostname != urlsplit(url).hostname:
+                return {}  # an index may send pip to another for the projects that it lacks
             page = self._get(target)
-        if page.status_code not in (200, 404) and not page.is_redirect:
+        if page.status_code not in (200, 404):
             cause = f"{url} answers with status {page.status_code}, so it is not known what the index has"
             is_passing = page.status_code in PASSING_STATUSES
             raise KitError(cause, AGAIN if is_passing else "check the credential, and --index-url")
@@ -173,7 +181,7 @@ class Index:
             stream=stream,
         )
         with _asking(url):
-            return patiently(ask)
+            return patiently(ask, self._say)
 
     def _refusal(self, upload: Upload, reply: requests.Response) -> KitError:
         status, text = reply.status_code, f"{reply.reason} {re.sub('<[^>]*>', ' ', reply.text[:5000])}"
@@ -182,8 +190,10 @@ class Index:
         ]
         if status == 409 or "already exist" in said.lower():
             hint = "give it a new version; or, if it is the same file, name the index's pages in --index-url"
+        elif status in (401, 403) and not self._sent_login:
+            hint = "no login was sent; put a token in TWINE_PASSWORD, or see --token-env"
         elif status in (401, 403):
-            who = "the trusted publisher" if self._trusted else "the token in TWINE_PASSWORD"
+            who = "the trusted publisher" if self._trusted else f"the token in {self._token_place}"
             hint = f"check {who}, and that it may publish this project"
         elif status >= 500 or status in PASSING_STATUSES:
             hint = AGAIN

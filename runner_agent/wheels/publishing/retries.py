@@ -13,7 +13,7 @@ _PAUSES_SECONDS = (1.0, 4.0, 15.0)
 _LONGEST_PAUSE_SECONDS = 120
 
 
-def patiently(ask: Callable[[], requests.Response]) -> requests.Response:
+def patiently(ask: Callable[[], requests.Response], say: Callable[[str], None]) -> requests.Response:
     """The last reply, or the last error. A stall has taken long enough, and is not repeated."""
     for pause in _PAUSES_SECONDS:
         try:
@@ -21,11 +21,14 @@ def patiently(ask: Callable[[], requests.Response]) -> requests.Response:
         except requests.RequestException as error:
             if any(network.is_due_to(error, kind) for kind in (TimeoutError, ssl.SSLCertVerificationError)):
                 raise
+            trouble = network.failure_of(error)
         else:
             wish = reply.headers.get("Retry-After", "")
             pause = max(pause, float(wish) if wish.isdecimal() else 0)
             if reply.status_code not in PASSING_STATUSES or pause > _LONGEST_PAUSE_SECONDS:
                 return reply
             reply.close()
+            trouble = f"answers with status {reply.status_code}"
+        say(f"the server {trouble}; trying again in {pause:g} s")
         time.sleep(pause)
     return ask()

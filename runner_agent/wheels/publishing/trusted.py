@@ -1,6 +1,7 @@
 """Trusted publishing: trading the CI job's identity for a short-lived token of the index."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -22,9 +23,9 @@ _HINT = "register this workflow as the project's trusted publisher, and give the
 
 
 class TrustedToken:
-    def __init__(self, repository_url: str, session: requests.Session) -> None:
+    def __init__(self, repository_url: str, session: requests.Session, say: Callable[[str], None]) -> None:
         self._base, self._session = urljoin(repository_url, "/_/oidc/"), session
-        self._token, self._expires = "", 0.0
+        self._token, self._expires, self._say = "", 0.0, say
 
     def get(self) -> str:
         if time.time() > self._expires - _RENEWAL_SECONDS:
@@ -52,7 +53,8 @@ class TrustedToken:
     def _ask(self, method: str, path: str, wanted: str, **options: Any) -> dict[str, Any]:
         url, options = self._base + path, options | {"timeout": stall_seconds()}
         try:
-            reply = patiently(partial(self._session.request, method, url, allow_redirects=False, **options))
+            ask = partial(self._session.request, method, url, allow_redirects=False, **options)
+            reply = patiently(ask, self._say)
         except requests.RequestException as error:
             hint = f"check the network, and {AGAIN}"
             raise MachineError(f"{url} {network.failure_of(error)}", hint) from None
