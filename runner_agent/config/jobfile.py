@@ -17,14 +17,19 @@ from runner_agent.config.job_row import RowReader
 from runner_agent.config.matrix import Row, Value, expand_matrix, find_key
 from runner_agent.config.model import Job, JobFile
 from runner_agent.config.nodes import Node, Scalar, Table, as_scalar, as_scalars, as_table
+from runner_agent.config.triggers import check_filters
 from runner_agent.errors import InputError, suggest
 
 _WILDCARD = re.compile(r"[*?\[]")
 
 
 def load_job_file(path: Path) -> JobFile:
+    if not path.exists():
+        raise InputError("there is no such job file", "write one, or name another", path)
     root = as_table(load_document(path), "the job file", schema.FILE_KEYS)
     triggers, ci = read_triggers(root.values.get("on")), read_ci(root.values.get("ci"))
+    for event, trigger in triggers.items():
+        check_filters(event, trigger)
     environments = read_environments(root.values.get("environments"))
     listed = as_table(root.values["jobs"], '"jobs"') if "jobs" in root.values else None
     if listed is None or not listed.values:

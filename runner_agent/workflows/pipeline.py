@@ -16,7 +16,6 @@ from runner_agent.config.nodes import Location
 from runner_agent.config.places import repository_around
 from runner_agent.errors import InputError
 from runner_agent.jobs.plan import plan, rows_digest
-from runner_agent.workflows.triggers import check_filters
 
 _USUAL_EVENTS = ("push", "pull_request", "workflow_dispatch")
 _RUNNERS = {"cpu": ("self-hosted", "linux"), "gpu": ("self-hosted", "linux", "gpu")}
@@ -131,8 +130,6 @@ def pipelines(job_file: JobFile) -> Iterator[Pipeline]:
             "its path would need quoting in a workflow", "use letters, digits and . + - _", job_file.path
         )
     triggers = job_file.triggers or dict.fromkeys(_USUAL_EVENTS, Trigger(Location(str(job_file.path), 1), {}))
-    for event, trigger in triggers.items():
-        check_filters(event, trigger)
     stem = re.sub(r"[^a-z0-9_.]+", "-", job_file.name.lower()).strip("-.")[:80] or "gpu-runner"
     for job in job_file.jobs:
         if job.events and not triggers.keys() & set(job.events):

@@ -11,8 +11,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runner_agent.config.triggers import TYPES
 from runner_agent.workflows.text import as_yaml
-from runner_agent.workflows.triggers import TYPES
 from tests.support.kit import REPOSITORY
 from tests.support.programs import conda_program
 
