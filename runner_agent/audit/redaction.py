@@ -6,15 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from runner_agent.audit.snapshot import ABSENT
+from runner_agent.config.values import TOKEN_LIKE
 
 HIDDEN = "(not shown)"
 _SECRET_WORD = r"(?:auth|credential|key|passw|secret|token)"
 _URL_LOGIN = re.compile(r"(?<=://)\S*@|(?<![^\s=\"'])[^\s/:@=\"']+:[^\s/@]+@")
 _URL_QUERY = re.compile(r"(://[^\s?]*\?)[^\s\"']+")
-# A folder's name that mixes capitals, small letters and digits, or is very long.
-_URL_TOKEN = re.compile(
-    r"(://[^\s/]+(?:/[^\s/]+){0,8}?/)(?:[\w-]{24,}|(?=\w*[A-Z])(?=\w*[a-z])(?=\w*\d)\w{12,})(?=/)"
-)
+_URL_TOKEN = re.compile(rf"(://[^\s/]+(?:/[^\s/]+){{0,8}}?/)(?:[\w-]{{24,}}|{TOKEN_LIKE})(?=/)")
 _ASSIGNMENT = re.compile(
     rf"(?i)({_SECRET_WORD}[\w:.-]{{0,40}}=|--[\w-]{{0,20}}{_SECRET_WORD}[\w-]{{0,20}} +)\S+"
 )

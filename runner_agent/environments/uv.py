@@ -34,10 +34,9 @@ def run_uv(
     defaults["UV_HTTP_TIMEOUT"] = str(math.ceil(stall_seconds()))
     # With uv's hard links, a job that edits an installed file would edit the cache.
     defaults["UV_LINK_MODE"] = "copy"
-    if settings.ca_bundle:
-        defaults["SSL_CERT_FILE"] = str(settings.ca_bundle)
+    trust = {"SSL_CERT_FILE": str(settings.ca_bundle)} if settings.ca_bundle else {}
     with _using(cache):
-        return process.run([_find_uv(), *arguments], env=defaults | dict(env), **options)
+        return process.run([_find_uv(), *arguments], env=defaults | dict(env) | trust, **options)
 
 
 @contextmanager

@@ -1,3 +1,5 @@
+import certifi
+
 from runner_agent.config.mirrors import pip_mirror_for_uv
 from runner_agent.config.settings import load_settings
 from runner_agent.environments.conda import install_packages
@@ -12,8 +14,9 @@ def test_packages_come_from_a_companys_mirrors_under_its_own_authority(tmp_path,
     make_channel(tmp_path / "site/conda-forge")
     (tmp_path / "site/demo").mkdir()
     make_wheel(tmp_path / "site/demo", {"only_here.py": ""})
-    for name in ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "PIP_INDEX_URL", "PIP_CERT", "SSL_CERT_FILE"):
+    for name in ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "PIP_INDEX_URL", "PIP_CERT"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("SSL_CERT_FILE", certifi.where())
     with serving_files(tmp_path / "site", {}, private_tls(tmp_path)) as url:
         (tmp_path / "pip.conf").write_text(f"[global]\nindex-url = {url}\n")
         (tmp_path / "condarc").write_text(f"channel_alias: {url}")
@@ -41,3 +44,11 @@ def test_uv_gets_only_the_main_index_of_pip_and_only_without_settings_of_its_own
     assert pip_mirror_for_uv() == {"UV_INDEX_URL": "main", "SSL_CERT_FILE": "ca", "UV_INSECURE_HOST": "a b"}
     (tmp_path / "uv/uv.toml").touch()
     assert pip_mirror_for_uv() == {}
+
+
+def test_a_job_shows_no_login_of_pips_settings(kit, tmp_path):
+    (tmp_path / "pip.conf").write_text("[global]\nindex-url = http://me:tiger@host/Tok3nOfTheIndex/simple\n")
+    kit.env = {name: value for name, value in kit.env.items() if not name.endswith("INDEX_URL")}
+    kit.env["PIP_CONFIG_FILE"] = str(tmp_path / "pip.conf")
+    job = kit.run(f"jobs: {{a: {{script: cat {tmp_path}/pip.conf}}}}")["a"]
+    assert "http://me:***@host/***/simple" in job["text"]
