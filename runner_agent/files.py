@@ -68,14 +68,10 @@ def write_texts(texts: Mapping[Path, str]) -> None:
             if path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/"))):
                 append_whole(path, text)
                 continue
-            (target := behind_link(path)).parent.mkdir(parents=True, exist_ok=True)
+            target = Path(os.path.realpath(path)) if path.is_symlink() else path  # a link stays one
+            target.parent.mkdir(parents=True, exist_ok=True)
             with create(target) as file:
                 file.write(text.encode(errors="replace"))
-
-
-def behind_link(path: Path) -> Path:
-    """What to replace, so that a user's link stays one."""
-    return Path(os.path.realpath(path)) if path.is_symlink() else path
 
 
 def write_new(path: Path, text: str) -> None:

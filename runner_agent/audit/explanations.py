@@ -25,6 +25,8 @@ class PackageLog:
                 self._changes |= dict.fromkeys(map(str, entry["packages"]), change)
 
     def explained(self, finding: HostFinding) -> HostFinding:
+        if finding.source == "probe" and not self._since:  # nothing says that it ever answered
+            return finding
         if (pattern := check_of(finding.check).packages) == "SUBJECT":
             names = [finding.subject]
         else:

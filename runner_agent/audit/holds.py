@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
-from runner_agent.audit.checks import HostFinding
+from runner_agent.audit.checks import HostFinding, check_of
 from runner_agent.audit.snapshot import Snapshot, group_of
 from runner_agent.runners.layout import load_layout
 from runner_agent.runners.orders import Orders, give
@@ -20,7 +20,6 @@ def hold_slots(snapshot: Snapshot, findings: Sequence[HostFinding], say: Callabl
         and item.check != "slots.state"
         and any(fnmatchcase(item.check, p) for p in patterns)
     ]
-    unseen = set(map(group_of, snapshot.unobserved))
     for slot in layout.slots if (layout := load_layout()) else ():
         own = {"gpu": ("", *slot.gpus), "slots": ("", str(slot.number)), "runners": ("", str(slot.number))}
         causes = [
@@ -34,10 +33,15 @@ def hold_slots(snapshot: Snapshot, findings: Sequence[HostFinding], say: Callabl
             if not hold.exists():
                 say(f"{slot} is taken out of service for {causes[0].key}")
             give(hold, f"{causes[0].key} is {causes[0].actual}")
-        elif (
-            hold.exists()
-            and group_of(hold.read_text()) not in unseen
-            and "host.declared" not in snapshot.unobserved
-        ):
+        elif hold.exists() and _was_judged(hold.read_text().partition(" is ")[0], snapshot):
             say(f"{slot} is let back into service")
             hold.unlink()
+
+
+def _was_judged(key: str, snapshot: Snapshot) -> bool:
+    """A cause that could not be seen, or had nothing to be compared with, is not gone."""
+    return not (
+        group_of(key) in map(group_of, snapshot.unobserved)
+        or "host.declared" in snapshot.unobserved
+        or ("host.baseline" in snapshot.unobserved and check_of(key).baseline)
+    )

@@ -9,13 +9,17 @@ from urllib.parse import quote
 from runner_agent.audit.redaction import scrub
 from runner_agent.audit.snapshot import Snapshot, load_snapshot, parse_snapshot, unreached
 from runner_agent.errors import InputError
-from runner_agent.files import behind_link, writing_together
+from runner_agent.files import write_texts
+
+
+def files_in(path: Path) -> list[Path]:
+    return sorted(path.glob("[!.]*.json")) if path.is_dir() else [path]
 
 
 def load_all(paths: Iterable[Path]) -> list[Snapshot]:
     by_host: dict[str, Snapshot] = {}
     for path in paths:
-        if not (files := sorted(path.glob("[!.]*.json")) if path.is_dir() else [path]):
+        if not (files := files_in(path)):
             raise InputError("the folder has no snapshots", "fill it with gpu-runner audit --save", path)
         for file in files:
             snapshot = load_snapshot(file)
@@ -49,11 +53,7 @@ def store_all(snapshots: Sequence[Snapshot], path: Path, *, as_folder: bool) -> 
 
 def store_snapshots(by_file: Mapping[Path, Snapshot]) -> None:
     """All or none, so that a full disk does not leave a folder with half of a fleet."""
-    with writing_together() as create:
-        for name, snapshot in by_file.items():
-            (path := behind_link(name)).parent.mkdir(parents=True, exist_ok=True)
-            with create(path) as file:
-                file.write(json.dumps(snapshot.document(), indent=1).encode() + b"\n")
+    write_texts({path: json.dumps(item.document(), indent=1) + "\n" for path, item in by_file.items()})
 
 
 def use_as_baselines(snapshots: Sequence[Snapshot], earlier: Sequence[Snapshot], *, by_name: bool) -> None:

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
 
@@ -65,9 +64,8 @@ def _pool_of(snapshot: Snapshot) -> str:
 
 
 def _own_waivers(snapshot: Snapshot) -> list[Waiver]:
-    with suppress(TypeError):
-        return [Waiver(**entry) for entry in snapshot.settings.get("waivers", ())]
-    return []
+    entries = snapshot.settings.get("waivers", ())
+    return [Waiver._make(entry[key] for key in Waiver._fields) for entry in entries]
 
 
 def _of_host(snapshot: Snapshot, pool: Peers) -> list[HostFinding]:

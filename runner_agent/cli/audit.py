@@ -133,9 +133,10 @@ def audit(
     is_folder = bool(save) and (
         os.path.isdir(save or "") or str(save).endswith("/") or not (local or str(save).endswith(".json"))
     )
-    for name, path in (reports | {"save": save and Path(save, "file" * is_folder)}).items():
-        if path:
-            check_writable(path, f"--{name}")
+    inputs = [*stored, *filter(None, (against, waivers)), *map(Path, target["inventories"])]
+    _check_reports(reports, [*(file for path in inputs for file in saved.files_in(path)), Path(save or "")])
+    if save:
+        check_writable(Path(save, "file" * is_folder), "--save")
     if local:
         snapshots = [on_host.local_snapshot(deadline)]
     elif target["inventories"]:
@@ -153,6 +154,9 @@ def audit(
     _print(snapshots, findings, json)
     if local and not snapshots[0].baseline:
         print_line("There is no baseline, so only the rules were applied. See --save and --against.")
+    missing = {item.host for item in earlier} - {item.host for item in snapshots}
+    if missing and against and against.is_dir() and not (local or target["limit"]):
+        say(f"warning: these hosts of --against were not audited: {', '.join(sorted(missing))}")
     _write(snapshots, findings, reports)
     if save:
         saved.store_all(snapshots, Path(save), as_folder=is_folder)
@@ -172,6 +176,7 @@ def diff(before: Path, after: Path, json: bool, **reports: Path | None) -> None:
     from runner_agent.audit import verdict
     from runner_agent.audit.snapshot import load_snapshot
 
+    _check_reports(reports, [before, after])
     old, new = load_snapshot(before), load_snapshot(after)
     findings, new.baseline = verdict.diff(old, new), old
     print_line(f"expected: {old.host} at {old.taken}\nactual: {new.host} at {new.taken}\n")
@@ -180,6 +185,18 @@ def diff(before: Path, after: Path, json: bool, **reports: Path | None) -> None:
     _print([new], findings, json)
     _write([new], findings, reports)
     raise SystemExit(verdict.exit_status(findings))
+
+
+def _check_reports(reports: Mapping[str, Path | None], others: Sequence[Path]) -> None:
+    taken = set(map(os.path.realpath, others))
+    for name, path in reports.items():
+        if path:
+            check_writable(path, f"--{name}")
+            if (real := os.path.realpath(path)) in taken and (path.is_file() or not path.exists()):
+                raise InputError(
+                    f"{path} is also an input, or another output", "choose another file", f"--{name}"
+                )
+            taken.add(real)
 
 
 def _for_the_roles(role: str, deadline: float) -> None:

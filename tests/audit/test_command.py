@@ -191,3 +191,31 @@ def test_a_snapshot_of_format_1_opens_whole(kit):
     path = Path(__file__).with_name("format-1.json")
     assert load_snapshot(path).document() == json.loads(path.read_text())
     assert len(audit(kit, f"--from={path}")) > 30
+
+
+def test_a_snapshot_is_written_into_a_pipe_and_does_not_replace_it(kit):
+    os.mkfifo(pipe := kit.project / "pipe.json")
+    save(kit, healthy())
+    agent = kit.start("audit", "--from=saved", "--save=pipe.json")
+    assert json.loads(pipe.read_text())["host"] == "a"
+    assert (agent.wait(), pipe.is_fifo()) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--from=saved", "--html=saved/0.json"],
+        ["--from=saved", "--junit=report", "--markdown=./report"],
+        ["--from=saved", "--save=new.json", "--html=new.json"],
+        ["diff", "saved/0.json", "saved/0.json", "--junit=saved/0.json"],
+    ],
+)
+def test_a_report_replaces_no_input_and_no_other_output(kit, options):
+    save(kit, healthy())
+    assert "also an input, or another output" in kit("audit", *options, status=2).stderr
+    assert load_snapshot(kit.project / "saved/0.json").host == "a"
+
+
+def test_a_host_that_only_the_earlier_snapshots_have_is_named(kit):
+    save(kit, healthy("a"), healthy("b"))
+    assert "not audited: b\n" in kit("audit", "--from=saved/0.json", "--against=saved").stderr

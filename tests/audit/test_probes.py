@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from runner_agent.audit.probes.access import sudoers
 from runner_agent.audit.probes.package_log import latest_changes
+from runner_agent.audit.probes.seen import Seen, ask
 from runner_agent.audit.probes.slots import fence_gaps
 from runner_agent.audit.probes.toolkit import describe_cdi
 from runner_agent.audit.redaction import flat_settings, scrub
@@ -159,3 +160,11 @@ def test_a_child_that_hangs_or_dies_costs_only_its_own_answer(tmp_path):
     works = {"hangs": hang, "dies": lambda: os._exit(3), "large": lambda: b"x" * 5_000_000}
     assert call_in_children(works, 3) == {"dies": b"", "large": b"x" * 5_000_000}
     wait_for(lambda: not is_running((tmp_path / "pid").read_text()))
+
+
+def test_a_failing_programs_last_words_are_kept():
+    seen = Seen()
+    with seen.trying("tools"):
+        ask("sh", "-c", "printf '%0300d\\n' $(seq 11) >&2; echo the real cause >&2; exit 1")
+    assert seen.unobserved["tools"].endswith("the real cause")
+    assert len(seen.unobserved["tools"]) < 300

@@ -200,3 +200,12 @@ def test_declared_versions_and_settings():
         False,
         False,
     ]
+
+
+def test_without_a_baseline_no_package_is_blamed_for_a_probe_that_fails():
+    host = healthy()
+    host.readings["package_changes"] = [{"at": "2026-12-02T00:00:00Z", "command": "apt", "packages": ["zip"]}]
+    host.unobserved["packages.version:zip"] = "no answer"
+    assert only(judge([host])).changed_by == "apt"
+    host.baseline = None
+    assert only(judge([host])).changed_by is None

@@ -14,6 +14,8 @@ from runner_agent.audit.redaction import scrub
 from runner_agent.config.settings import DEFAULT_PATH
 from runner_agent.errors import KitError, explain
 
+_MOST_QUOTED = 200
+
 
 @dataclass
 class Seen:
@@ -34,7 +36,14 @@ class Seen:
         except PermissionError as error:
             self.unobserved |= dict.fromkeys(names, f"only root can read {error.filename}")
         except (KitError, OSError) as error:
-            self.unobserved |= dict.fromkeys(names, " ".join(scrub(explain(error).message).split()))
+            self.unobserved |= dict.fromkeys(names, _in_short(explain(error)))
+
+
+def _in_short(error: KitError) -> str:
+    """A program that fails names the cause last."""
+    first, *printed = map(scrub, error.message.split("\n"))
+    text = " ".join(f"{first} {' '.join(printed)[-_MOST_QUOTED:]}".split())
+    return f"{text}; {error.hint}" if error.hint else text
 
 
 def ask(*argv: str, search_path: str = DEFAULT_PATH) -> str | None:
