@@ -132,7 +132,8 @@ def _cells(result: JobResult) -> list[str]:
 def _notes(result: JobResult) -> list[str]:
     notes = [str(annotation) for annotation in result.annotations]
     if result.reason:
-        notes.append(f"{result.status.replace('_', ' ')}: {result.reason}")
+        status = result.status.replace("_", " ")
+        notes.append(result.reason if result.reason.startswith(status) else f"{status}: {result.reason}")
     return notes
 
 

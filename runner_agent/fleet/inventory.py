@@ -25,6 +25,8 @@ _DECIDING_KEYS = ("url", "service", "labels", "legacy_labels", "gpus_per_slot")
 
 
 def write_first_inventory(path: Path) -> None:
+    if path.suffix not in ("", ".yml", ".yaml"):
+        raise InputError("Ansible would not read a file of this name as YAML", "end it in .yml", path)
     text = Path(__file__).with_name("inventory.yml").read_text(encoding="utf-8")
     try:
         write_new(path, text)

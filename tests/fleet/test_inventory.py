@@ -92,6 +92,7 @@ def test_faults_that_ansible_finds_quote_no_line_and_a_mark_is_named(kit):
 def test_init_writes_examples_that_pass_and_overwrites_nothing(kit, hosts_of):
     kit("init")
     assert "was left alone" in kit("init", status=2).stderr
+    assert "end it in .yml" in kit("init", "hosts.ini", status=2).stderr
     path = kit.project / "inventory.yml"
     path.write_text(re.sub(r"(?m)^    # ( *[a-z][\w-]+:)", r"    \1", path.read_text()))
     assert hosts_of(path) == ["g5-1", "box-1"]
