@@ -5,6 +5,7 @@ import random
 import subprocess
 import time
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -29,6 +30,11 @@ ENGINE_RETURNS = """
     systemctl unmask --runtime --quiet docker.service docker.socket
     systemctl reset-failed; systemctl start docker
 """
+ON_A_FULL_DISK = """
+    mkdir /srv/disk; mount -t tmpfs -o size=30m none /srv/disk
+    cp -a /var/lib/gpu-runner /srv/disk/state; mount --bind /srv/disk/state /var/lib/gpu-runner
+    cat /dev/zero >/srv/disk/filler || :
+"""
 
 
 def test_each_fault_is_named_and_the_next_run_recovers(tmp_path):
@@ -37,8 +43,9 @@ def test_each_fault_is_named_and_the_next_run_recovers(tmp_path):
         (container,) = hosts.create(tmp_path, debian_image("server"))
         install_stand_ins(container, 1)
         fleet, shell = Fleet(tmp_path), in_container(container)
-        for stage in (killed_runs, a_full_disk, a_stalled_download, two_runs_at_once, no_engine, removal):
-            print(stage.__name__, time.strftime("%T"))
+        stages = [killed_runs, a_full_disk, a_stalled_download, two_runs_at_once, no_engine]
+        for stage in (*stages, partial(image_builds, container), removal):
+            print(stage, time.strftime("%T"))
             stage(fleet, shell)
     finally:
         hosts.destroy(tmp_path)
@@ -117,11 +124,67 @@ def no_engine(fleet, shell):
     assert slots.run("docker run --network=none --gpus all tiny sh -c 'echo back'") == "back\n"
 
 
+def image_builds(container, fleet, shell):
+    """Docker's data goes onto a disk that has room for the base, and not for the image."""
+    shell(f"""{ENGINE_GOES}
+        mount -t tmpfs -o size=6g none /var/lib/docker
+        {ENGINE_RETURNS}
+        mkdir /srv/images; cd /srv/images
+        echo 'images: {{mine: {{base: "{debian_image()}", flavour: runtime}}}}' >gpu-runner-images.yml
+    """)
+    subprocess.run(
+        f"docker save {debian_image()} | docker exec -i {container} docker load", shell=True, check=True
+    )
+    slots = Slots(shell, seconds=600)
+
+    def start_build():
+        script = "GPU_RUNNER_NETWORK=host gpu-runner image build mine || echo status $?"
+        shell(f"cd /srv/images; : >log; ({script}; echo over) >>log 2>&1 &")
+
+    def await_step():
+        slots.until(lambda: shell("docker ps -q"))
+
+    def outcome():
+        return slots.until(lambda: (log := shell("cat /srv/images/log")).endswith("over") and log)
+
+    used = int(shell("df --block-size=1M --output=used /var/lib/docker").split()[-1])
+    shell(f"mount -o remount,size={used + 40}m /var/lib/docker")
+    start_build()
+    said = outcome()
+    assert ("No space left on device" in said, "status 3" in said) == (True, True), said
+    shell("mount -o remount,size=6g /var/lib/docker")
+
+    start_build()
+    await_step()
+    shell("pkill --signal KILL -f 'runner_agent image buil[d]'")
+    assert "status 137" in outcome()
+    slots.until(lambda: not shell("docker ps -aq"))
+
+    start_build()
+    await_step()
+    shell(ENGINE_GOES)
+    said = outcome()
+    assert ("Docker" in said.partition("error: ")[2], "status 3" in said) == (True, True), said
+    shell(ENGINE_RETURNS)
+    assert shell("docker images --quiet gpu-runner/mine") == ""
+    abandoned = shell("docker ps -aq")  # the killed engine's own container for the step
+
+    start_build()
+    assert "error: " not in outcome()
+    shell("cd /srv/images; GPU_RUNNER_NETWORK=none gpu-runner image verify mine --no-gpu")
+    assert (shell("docker ps -q"), shell("docker ps -aq")) == ("", abandoned)
+
+
 def removal(fleet, shell):
+    shell(ON_A_FULL_DISK)
+    assert "No space left on device" in fleet.run("decommission", status=1)["cause"]
+    shell("rm /srv/disk/filler")
     dice = random.Random(9)
     for _ in range(3):
         kill_after(fleet, "decommission", dice.uniform(5, 20))
-    fleet.run("decommission")
+    for agent in [fleet.start("decommission") for _ in range(2)]:
+        printed = agent.communicate()[1]
+        assert agent.returncode == 0, printed
     assert fleet.run("decommission")["status"] == "unchanged"
     assert not Slots(shell).service()["runners"]
     assert (
