@@ -1,6 +1,7 @@
 """On real hardware: `scripts/test gpu`. The GPUs must be idle, and no setting of theirs is changed."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -184,6 +185,7 @@ def test_the_kernel_refuses_a_gpu_to_a_container_without_its_lease(real, small_i
 
 
 def test_the_examples_kernel_runs(real):
+    real.env["CUDA_HOME"] = os.environ.get("CUDA_HOME", "")  # with an nvcc there, nothing is downloaded
     real("run", REPOSITORY / "examples" / "cuda-release" / "gpu-runner.yml")
     assert "results are right" in (real.out / "logs" / "smoke.log").read_text()
     (wheel,) = (real.out / "artifacts" / "release").iterdir()
