@@ -11,6 +11,7 @@ from runner_agent.runners.slot import Slot
 
 Phase = Literal["stopped", "preparing", "idle", "busy", "draining", "drained", "quarantined", "waiting"]
 PHASES = get_args(Phase)
+_FILE = "state.json"
 
 
 @dataclass
@@ -49,7 +50,7 @@ class State:
 
 
 def load_state(slot: Slot) -> State:
-    content = stored.load(slot.state_dir / "state.json") or {}
+    content = stored.load(slot.runtime_dir / _FILE) or stored.load(slot.state_dir / _FILE) or {}
     state = State(**{item.name: content[item.name] for item in fields(State) if item.name in content})
     if state.boot_id != boot_id():
         state.boot_id, state.minors, state.idle_bytes = boot_id(), [], {}
@@ -58,7 +59,12 @@ def load_state(slot: Slot) -> State:
 
 
 def store_state(slot: Slot, state: State) -> None:
-    stored.store(slot.state_dir / "state.json", asdict(state))
+    """First in memory, so that on a full disk `status` is still true, and a drain is seen to end."""
+    try:
+        stored.store(slot.runtime_dir / _FILE, asdict(state))
+    except OSError:
+        (slot.runtime_dir / _FILE).unlink(missing_ok=True)  # or it would hide the newer one
+    stored.store(slot.state_dir / _FILE, asdict(state))
 
 
 def store_state_if_possible(slot: Slot, state: State) -> None:

@@ -31,9 +31,9 @@ ENGINE_RETURNS = """
     systemctl reset-failed; systemctl start docker
 """
 ON_A_FULL_DISK = """
-    mkdir /srv/disk; mount -t tmpfs -o size=30m none /srv/disk
-    cp -a /var/lib/gpu-runner /srv/disk/state; mount --bind /srv/disk/state /var/lib/gpu-runner
-    cat /dev/zero >/srv/disk/filler || :
+    mkdir /srv/small; mount -t tmpfs -o size=30m none /srv/small
+    cp -a /var/lib/gpu-runner /srv/small/state; mount --bind /srv/small/state /var/lib/gpu-runner
+    cat /dev/zero >/srv/small/filler || :
 """
 
 
@@ -176,9 +176,10 @@ def image_builds(container, fleet, shell):
 
 
 def removal(fleet, shell):
+    """It needs no room on the disk."""
     shell(ON_A_FULL_DISK)
-    assert "No space left on device" in fleet.run("decommission", status=1)["cause"]
-    shell("rm /srv/disk/filler")
+    shell("timeout 120 gpu-runner drain")
+    assert Slots(shell).status()[0]["state"] == "drained"
     dice = random.Random(9)
     for _ in range(3):
         kill_after(fleet, "decommission", dice.uniform(5, 20))

@@ -42,6 +42,7 @@ def remote():
 @pytest.fixture
 def slot(tmp_path, monkeypatch):
     monkeypatch.setattr(stored, "STATE", tmp_path)
+    monkeypatch.setattr(stored, "RUNTIME", tmp_path / "run")
     return Slot(0, 0, ["GPU-0"], [0], 1 << 30, "", str(tmp_path))
 
 
