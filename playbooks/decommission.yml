@@ -29,11 +29,13 @@
         patterns: ["gpu-runner-*.service"]
       register: __decommission_units
 
-    - name: Stop the kit's services
-      ansible.builtin.systemd_service:
+    - name: Stop and remove the kit's services
+      gpu_runner.kit.apply:
         name: "{{ item | basename }}"
-        state: stopped
-        enabled: false
+        removes: "{{ item }}"
+        commands:
+          - [systemctl, disable, --now, "{{ item | basename }}"]
+          - [rm, "{{ item }}"]
       loop: "{{ __decommission_units.files | map(attribute='path') }}"
 
     - name: Delete the data
@@ -51,7 +53,8 @@
       ansible.builtin.file:
         path: "{{ item }}"
         state: absent
-      loop: "{{ __decommission_units.files | map(attribute='path') + __decommission_links.stdout_lines + __decommission_paths }}"
+      retries: 2 # another run may be deleting the same folder
+      loop: "{{ __decommission_links.stdout_lines + __decommission_paths }}"
       vars:
         __decommission_paths:
           - "{{ __common_prefix }}"

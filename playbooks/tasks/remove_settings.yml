@@ -27,7 +27,11 @@
 - name: Stop trusting the extra certificates
   vars:
     __decommission_certificates: "{{ __common_platform.ca_dir }}/gpu-runner.crt"
-  ansible.builtin.shell:
-    # Emptied first and removed last, so that a run which is cut off is finished by the next.
-    cmd: ": >{{ __decommission_certificates }} && {{ __common_platform.ca_update | join(' ') }} && rm {{ __decommission_certificates }}"
+  gpu_runner.kit.apply:
+    name: certificates
     removes: "{{ __decommission_certificates }}"
+    # Emptied first and removed last, so that a run which is cut off is finished by the next.
+    commands:
+      - [truncate, --size=0, "{{ __decommission_certificates }}"]
+      - "{{ __common_platform.ca_update }}"
+      - [rm, "{{ __decommission_certificates }}"]

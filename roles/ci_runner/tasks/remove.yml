@@ -1,13 +1,14 @@
 - name: Drain the slots, and remove them with their registrations and users
-  ansible.builtin.command:
-    argv: ["{{ __ci_runner_agent }}", slots, remove]
-  changed_when: true
+  gpu_runner.kit.apply:
+    name: slots-removed
+    removes: /etc/gpu-runner/pools.json
+    commands: [["{{ __ci_runner_agent }}", slots, remove]]
   register: __ci_runner_removed
 
 - name: Say what was left
-  when: "'warning' in __ci_runner_removed.stderr | default('')"
+  when: "'warning' in __ci_runner_removed.last_errors"
   ansible.builtin.debug:
-    msg: "{{ __ci_runner_removed.stderr }}"
+    msg: "{{ __ci_runner_removed.last_errors }}"
 
 - name: Stop starting slots
   ansible.builtin.shell: # noqa: command-instead-of-module
@@ -18,6 +19,7 @@
   ansible.builtin.file:
     path: "{{ item }}"
     state: absent
+  retries: 2 # another run may be deleting the same folder
   loop: >-
     {{ __ci_runner_units | map('regex_replace', '^', '/etc/systemd/system/')
        + ['/etc/gpu-runner/credentials', '/run/gpu-runner', '/etc/gpu-runner/pools.json'] }}

@@ -84,12 +84,16 @@ def store_text(path: Path, text: str, mode: int, folder_mode: int) -> None:
 
 
 def run_or_fail(module: AnsibleModule, *argv: object) -> str:
+    return outputs_or_fail(module, *argv)[0]
+
+
+def outputs_or_fail(module: AnsibleModule, *argv: object) -> tuple[str, str]:
     words = [str(word) for word in argv]
     status, out, err = module.run_command(words, expand_user_and_vars=False)
     if status:
         last_lines = " ".join((err.strip() or out.strip()).splitlines()[-6:])
         module.fail_json(msg=f"{' '.join(words)[:200]} exited with status {status}: {last_lines}")
-    return str(out)
+    return str(out), str(err)
 
 
 def drain_slots(module: AnsibleModule) -> None:

@@ -6,7 +6,7 @@ import os
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.stored import Stamp, drain_slots, in_turn, run_or_fail
+from ..module_utils.stored import Stamp, drain_slots, in_turn, outputs_or_fail
 
 DOCUMENTATION = """
 module: apply
@@ -18,6 +18,7 @@ options:
   commands: {description: Argument lists to run in order., type: list, elements: list, required: true}
   files: {description: Files whose contents count., type: list, elements: path, default: []}
   creates: {description: Also run if one of these is missing., type: list, elements: path, default: []}
+  removes: {description: Run just while this exists. It keeps no hash and so needs no free disk., type: path}
   check: {description: Also run if this command fails. It must change nothing., type: list, elements: str}
   force: {description: Run in any case. For files that a dry run did not write., type: bool, default: false}
   drain: {description: First wait for the jobs of the host's slots., type: bool, default: false}
@@ -30,15 +31,18 @@ def apply(module: AnsibleModule) -> None:
     changed = given["force"] or not (stamp.holds() and all(map(os.path.exists, given["creates"])))
     if not changed and given["check"]:
         changed = module.run_command(given["check"], expand_user_and_vars=False)[0] != 0
-    printed = ""
+    if given["removes"]:
+        changed = os.path.exists(given["removes"])
+    printed = complaints = ""
     if changed and not module.check_mode:
         if given["drain"]:
             drain_slots(module)
         stamp.clear()
         for argv in given["commands"]:
-            printed = run_or_fail(module, *argv)
-        stamp.set()
-    module.exit_json(changed=changed, last_output=printed.strip()[-2000:])
+            printed, complaints = outputs_or_fail(module, *argv)
+        if not given["removes"]:
+            stamp.set()
+    module.exit_json(changed=changed, last_output=printed.strip()[-2000:], last_errors=complaints[-2000:])
 
 
 def main() -> None:
@@ -48,6 +52,7 @@ def main() -> None:
             "commands": {"type": "list", "elements": "list", "required": True},
             "files": {"type": "list", "elements": "path", "default": []},
             "creates": {"type": "list", "elements": "path", "default": []},
+            "removes": {"type": "path"},
             "check": {"type": "list", "elements": "str"},
             "force": {"type": "bool", "default": False},
             "drain": {"type": "bool", "default": False},
