@@ -110,6 +110,18 @@ class Engine:
                 self._info, self._info_until = dict(self.api.info()), time.monotonic() + _INFO_SECONDS
         return self._info
 
+    @contextmanager
+    def hanging_up(self) -> Iterator[Any]:
+        """A client whose streams are cut on the way out, which is how a build is stopped."""
+        api, replies = Engine(self.address).api, []
+        api.hooks["response"].append(lambda reply, **_: replies.append(reply))
+        try:
+            yield api
+        finally:
+            for reply in replies:
+                with suppress(OSError, AttributeError):  # its reader has just closed it
+                    docker.types.CancellableStream(iter(()), reply).close()
+
     def image(self, name: str, stop: Stop, say: Callable[[str], None]) -> Image:
         """The local image of that name, pulled first if there is none."""
         if not (found := self.inspect_image(name)):

@@ -9,12 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from runner_agent.errors import FULL_DISK_HINT, MachineError
+from runner_agent.errors import FULL_DISK_HINT, KitError, MachineError, full_disk_in
 
 _SYSTEMS_CONTAINERD = "/run/containerd/containerd.sock"
 _CONTAINERD_SETTINGS = Path("/etc/containerd/config.toml")
 _LEAST_FREE_BYTES = 32 << 20  # a full ext4 still counts 16 MiB as free
 _PATIENCE_SECONDS = 30
+_NO_SPACE = os.strerror(errno.ENOSPC)
 
 
 def storage_folders(info: Mapping[str, Any], containerd_settings: Path = _CONTAINERD_SETTINGS) -> list[str]:
@@ -37,17 +38,23 @@ class DiskWatch:
     def __init__(self, folders: Iterable[str], what: str) -> None:
         self._folders, self._what = list(folders), what
         self._had_room_at = time.monotonic()
-        self.error: MachineError | None = None  # once a disk has been full
+        self._was_full = ""
 
     def look(self) -> None:
         """Raises when a disk stays full."""
         if not (folder := next(filter(_is_full, self._folders), None)):
             self._had_room_at = time.monotonic()
             return
-        cause = f"cannot {self._what}: {os.strerror(errno.ENOSPC)}"
-        self.error = MachineError(cause, FULL_DISK_HINT, folder)
+        self._was_full = folder
         if time.monotonic() - self._had_room_at > _PATIENCE_SECONDS:
-            raise self.error
+            raise MachineError(f"cannot {self._what}: {_NO_SPACE}", FULL_DISK_HINT, folder)
+
+    def explained(self, error: KitError) -> KitError:
+        """By the time of a failure, the engine has freed what the step took."""
+        if not self._was_full or full_disk_in(error.cause):
+            return error
+        cause = f"{error.cause}\n  and while it ran, {self._was_full} had: {_NO_SPACE}"
+        return MachineError(cause, FULL_DISK_HINT, error.where)
 
 
 def _is_full(folder: str) -> bool:

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from runner_agent.config.settings import Settings
 from runner_agent.containers.engine import Engine, asking_docker, problem_in
@@ -90,9 +90,9 @@ class ImageStore:
         self._say(f"building image {recipe.image.name} on {base}")
         arguments = network.build_arguments(self._settings) | {"BASE": base}
 
-        def build() -> str:
+        def build(api: Any) -> str:
             with asking_docker(f"build image {recipe.image.name}"):
-                events = self._engine.api.build(
+                events = api.build(
                     fileobj=io.BytesIO(recipe.dockerfile().encode()),
                     buildargs=arguments,
                     network_mode=network.network_mode(self._settings),
@@ -105,9 +105,10 @@ class ImageStore:
 
         watch = DiskWatch(storage_folders(self._engine.info), f'build image "{recipe.image.name}"')
         try:
-            return call_or_abandon(build, stop=self._stop, meanwhile=watch.look)
+            with self._engine.hanging_up() as api:
+                return call_or_abandon(lambda: build(api), stop=self._stop, meanwhile=watch.look)
         except KitError as error:
-            raise watch.error or error from None
+            raise watch.explained(error) from None
 
     def _follow(self, events: Iterator[dict[str, object]], recipe: Recipe) -> str:
         last_lines: deque[str] = deque(maxlen=12)

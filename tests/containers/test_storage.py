@@ -1,10 +1,14 @@
+import io
 import os
+import re
 from types import SimpleNamespace
 
 import pytest
 
 from runner_agent.containers import storage
-from runner_agent.errors import MachineError
+from runner_agent.containers.engine import Engine, engine_address
+from runner_agent.errors import KitError, MachineError
+from tests.support.kit import wait_for
 
 
 def test_a_disk_that_stays_full_ends_the_wait_and_one_that_recovers_is_remembered(monkeypatch):
@@ -16,11 +20,23 @@ def test_a_disk_that_stays_full_ends_the_wait_and_one_that_recovers_is_remembere
     def look(at, free_mebibytes):
         clock.now, disk.f_bfree = at, free_mebibytes * 256
         watch.look()
-        return watch.error and watch.error.message
+        return watch.explained(KitError("bad signature")).cause
 
-    assert look(100, 33) is None
-    assert (
-        look(129, 16) == look(130, 500) == look(159, 16) == "/data: cannot build it: No space left on device"
-    )
-    with pytest.raises(MachineError):
+    assert look(100, 33) == "bad signature"
+    both = "bad signature\n  and while it ran, /data had: No space left on device"
+    assert look(129, 16) == look(130, 500) == look(159, 16) == both
+    with pytest.raises(MachineError, match="/data: cannot build it: No space left on device"):
         look(161, 16)
+
+
+@pytest.mark.docker
+def test_a_silent_build_ends_when_it_is_hung_up_on(image):
+    engine = Engine(engine_address())
+    with engine.hanging_up() as api:
+        dockerfile = io.BytesIO(f"FROM {image}\nRUN echo begun; sleep 600".encode())
+        printed, events = "", api.build(fileobj=dockerfile, network_mode="none", forcerm=True, decode=True)
+        while "\nbegun" not in printed:
+            printed += next(events).get("stream", "")
+        step = {"id": re.search(r"Running in (\w+)", printed)[1]}
+        assert engine.api.containers(filters=step)
+    wait_for(lambda: not engine.api.containers(all=True, filters=step))
