@@ -29,11 +29,14 @@ def hold_slots(snapshot: Snapshot, findings: Sequence[HostFinding], say: Callabl
             or item.subject in own.get(group_of(item.check), [item.subject])
         ]
         hold = Orders(slot).hold
-        if causes:
+        earlier = hold.read_text().splitlines() if hold.exists() else []
+        reasons = [" ".join(f"{item.key} is {item.actual}".split()) for item in causes]
+        reasons += [line for line in earlier if not _was_judged(line.partition(" is ")[0], snapshot)]
+        if reasons:
             if not hold.exists():
                 say(f"{slot} is taken out of service for {causes[0].key}")
-            give(hold, f"{causes[0].key} is {causes[0].actual}")
-        elif hold.exists() and _was_judged(hold.read_text().partition(" is ")[0], snapshot):
+            give(hold, "\n".join(dict.fromkeys(reasons)))
+        elif hold.exists():
             say(f"{slot} is let back into service")
             hold.unlink()
 

@@ -133,10 +133,15 @@ def audit(
     is_folder = bool(save) and (
         os.path.isdir(save or "") or str(save).endswith("/") or not (local or str(save).endswith(".json"))
     )
-    inputs = [*stored, *filter(None, (against, waivers)), *map(Path, target["inventories"])]
-    _check_reports(reports, [*(file for path in inputs for file in saved.files_in(path)), Path(save or "")])
-    if save:
-        check_writable(Path(save, "file" * is_folder), "--save")
+    written_by_hand = [*filter(None, [waivers]), *map(Path, target["inventories"])]
+    read = [file for path in (*stored, *filter(None, [against])) for file in saved.files_in(path)]
+    _check_outputs(reports, [*written_by_hand, *read, Path(save or "")])
+    if save:  # it may replace the snapshots that were read
+        _check_outputs({"save": Path(save, "file" * is_folder)}, written_by_hand)
+        folder = os.path.realpath(save)
+        for name, path in reports.items():
+            if path and path.suffix == ".json" and os.path.realpath(path.parent) == folder:
+                raise InputError(f"{path} would be taken for a snapshot", "choose another file", f"--{name}")
     if local:
         snapshots = [on_host.local_snapshot(deadline)]
     elif target["inventories"]:
@@ -176,7 +181,7 @@ def diff(before: Path, after: Path, json: bool, **reports: Path | None) -> None:
     from runner_agent.audit import verdict
     from runner_agent.audit.snapshot import load_snapshot
 
-    _check_reports(reports, [before, after])
+    _check_outputs(reports, [before, after])
     old, new = load_snapshot(before), load_snapshot(after)
     findings, new.baseline = verdict.diff(old, new), old
     print_line(f"expected: {old.host} at {old.taken}\nactual: {new.host} at {new.taken}\n")
@@ -187,9 +192,9 @@ def diff(before: Path, after: Path, json: bool, **reports: Path | None) -> None:
     raise SystemExit(verdict.exit_status(findings))
 
 
-def _check_reports(reports: Mapping[str, Path | None], others: Sequence[Path]) -> None:
+def _check_outputs(outputs: Mapping[str, Path | None], others: Sequence[Path]) -> None:
     taken = set(map(os.path.realpath, others))
-    for name, path in reports.items():
+    for name, path in outputs.items():
         if path:
             check_writable(path, f"--{name}")
             if (real := os.path.realpath(path)) in taken and (path.is_file() or not path.exists()):

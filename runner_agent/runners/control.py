@@ -45,7 +45,8 @@ def _status(slot: Slot, host: Host) -> dict[str, Any]:
         state.reason, state.remedy = "for provisioning or a shutdown", "finish that, or run gpu-runner resume"
     elif state.phase == "drained":
         with suppress(FileNotFoundError):
-            state.reason = f"the audit found that {Orders(slot).hold.read_text()}"
+            first_reason = Orders(slot).hold.read_text().partition("\n")[0]
+            state.reason = f"the audit found that {first_reason}"
             state.remedy = "repair or waive that; the next audit then lets it go"
     return {
         "slot": slot.number,

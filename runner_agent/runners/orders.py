@@ -14,7 +14,7 @@ class Orders:
     def __init__(self, slot: Slot) -> None:
         self.drain = slot.state_dir / "drain"
         self.pause = slot.runtime_dir / "pause"  # a drain for provisioning or shutdown, which a reboot ends
-        self.hold = slot.state_dir / "hold"  # a drain by the audit, with its reason
+        self.hold = slot.state_dir / "hold"  # a drain by the audit, with a reason on each line
         self.resume = slot.runtime_dir / "resume"
 
     def wants_drained(self) -> bool:

@@ -207,11 +207,13 @@ def test_a_snapshot_is_written_into_a_pipe_and_does_not_replace_it(kit):
         ["--from=saved", "--html=saved/0.json"],
         ["--from=saved", "--junit=report", "--markdown=./report"],
         ["--from=saved", "--save=new.json", "--html=new.json"],
+        ["--from=saved", "--waivers=waivers.json", "--save=waivers.json"],
         ["diff", "saved/0.json", "saved/0.json", "--junit=saved/0.json"],
     ],
 )
 def test_a_report_replaces_no_input_and_no_other_output(kit, options):
     save(kit, healthy())
+    kit.write('{"waivers": []}', "waivers.json")
     assert "also an input, or another output" in kit("audit", *options, status=2).stderr
     assert load_snapshot(kit.project / "saved/0.json").host == "a"
 
