@@ -26,7 +26,7 @@ def conda_channel(settings: Settings) -> str:
 
 
 def pip_indexes() -> dict[str, str]:
-    indexes, configured = {}, _pip_settings()
+    indexes, configured = {}, pip_settings()
     for key in ("index-url", "extra-index-url"):
         name = key.upper().replace("-", "_")
         found = (os.environ.get(f"UV_{name}"), os.environ.get(f"PIP_{name}"), configured.get(key))
@@ -38,12 +38,12 @@ def pip_indexes() -> dict[str, str]:
 def pip_mirror_for_uv() -> dict[str, str]:
     """Unless uv has settings of its own. Extra indexes are left out: uv would put them first."""
     own = (os.environ.get("UV_CONFIG_FILE", ""), f"{_config_home()}/uv/uv.toml", "/etc/uv/uv.toml")
-    if any(map(os.path.isfile, own)) or "index-url" not in (configured := _pip_settings()):
+    if any(map(os.path.isfile, own)) or "index-url" not in (configured := pip_settings()):
         return {}
     return {name: " ".join(configured[key].split()) for key, name in _FOR_UV.items() if key in configured}
 
 
-def _pip_settings() -> dict[str, str]:
+def pip_settings() -> dict[str, str]:
     if (named := os.environ.get("PIP_CONFIG_FILE", "")) == os.devnull:
         return {}
     files = ["/etc/pip.conf", os.path.expanduser("~/.pip/pip.conf"), f"{_config_home()}/pip/pip.conf"]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
 from runner_agent.config.matrix import Value
-from runner_agent.config.mirrors import pip_indexes
+from runner_agent.config.mirrors import pip_settings
 from runner_agent.config.values import TOKEN_LIKE, VARIABLE_NAME
 
 # How this machine reaches packages. A container needs the same.
@@ -33,8 +33,10 @@ def network_variables() -> dict[str, str]:
 
 
 def network_passwords() -> Iterator[str]:
-    for value in (*network_variables().values(), *pip_indexes().values()):
-        yield from re.findall(rf"(?<=/){TOKEN_LIKE}(?=[/@])", value)
+    for value in (*network_variables().values(), *pip_settings().values()):
+        yield from re.findall(rf"://\S*?/({TOKEN_LIKE})(?=[/\s]|$)", value)
+        users = re.findall(r"://([^/\s:@]+)[^/\s@]*@", value)
+        yield from (user for user in users if re.search(TOKEN_LIKE, user))
         for password in re.findall(r"://[^/\s:]*:([^/\s]+)@", value):
             yield from (password, unquote(password))
 

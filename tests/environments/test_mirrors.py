@@ -47,8 +47,13 @@ def test_uv_gets_only_the_main_index_of_pip_and_only_without_settings_of_its_own
 
 
 def test_a_job_shows_no_login_of_pips_settings(kit, tmp_path):
-    (tmp_path / "pip.conf").write_text("[global]\nindex-url = http://me:tiger@host/Tok3nOfTheIndex/simple\n")
-    kit.env = {name: value for name, value in kit.env.items() if not name.endswith("INDEX_URL")}
-    kit.env["PIP_CONFIG_FILE"] = str(tmp_path / "pip.conf")
+    settings = """[global]
+index-url = http://me:{}@host/{}/simple
+extra-index-url = https://{}:@host/ https://{}@host/simple https://host/{}
+proxy = http://me:{}@proxy
+"""
+    secrets = ["tiger", "Tok3nOfTheIndex", "Us3rWithNoPassword", "pat-Us3rWithADash", "Tok3nAtTheEnd", "lion"]
+    (tmp_path / "pip.conf").write_text(settings.format(*secrets))
+    kit.env |= {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), "PIP_INDEX_URL": "http://other/simple"}
     job = kit.run(f"jobs: {{a: {{script: cat {tmp_path}/pip.conf}}}}")["a"]
-    assert "http://me:***@host/***/simple" in job["text"]
+    assert settings.format(*["***"] * 6) in job["text"]

@@ -192,6 +192,24 @@ def test_a_taken_name_is_found_behind_redirects(kit, tmp_path, hops, cause):
         assert cause in publish(kit, path, f"--repository-url={url}", status=1)
 
 
+def test_a_link_without_a_hash_is_followed_from_the_page_that_has_it(kit, tmp_path):
+    path = wheel(tmp_path, "1")
+    files = {
+        "/moved/": f'<a href="{path.name}">{path.name}</a>'.encode(),
+        f"/moved/{path.name}": path.read_bytes(),
+    }
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if self.path in files else 301)
+            self.send_header("Location", "/moved/")
+            self.end_headers()
+            self.wfile.write(files.get(self.path, b""))
+
+    with serving(Handler) as url:
+        assert publish(kit, path, f"--repository-url={url}") == ["present"]
+
+
 def test_an_upload_that_the_index_does_not_show_is_reported(kit, tmp_path, warehouse):
     command = ("wheel", "publish", "--json", wheel(tmp_path, "1"), *warehouse.options)
     (warning,) = json.loads(kit(*command).stdout)["warnings"]

@@ -104,7 +104,7 @@ class Index:
         if not (link := self._listed[upload.project].get(upload.path.name)):
             return False
         if not (digest := "".join(re.findall("#sha256=([0-9a-f]{64})", link["href"]))):
-            digest = self._digest_of(urljoin(f"{self._pages}/{upload.project}/", link["href"]), upload)
+            digest = self._digest_of(link["href"], upload)
         if digest != upload.sha256:
             raise conflict(upload, self.url)
         return True
@@ -167,7 +167,8 @@ class Index:
             cause = f"{url} answers with status {page.status_code}, so it is not known what the index has"
             is_passing = page.status_code in PASSING_STATUSES
             raise KitError(cause, AGAIN if is_passing else "check the credential, and --index-url")
-        return read_links(page.text) if page.status_code == 200 else {}
+        links = read_links(page.text) if page.status_code == 200 else {}
+        return {name: {"href": urljoin(page.url, link["href"])} for name, link in links.items()}
 
     def _get(self, url: str, stream: bool = False) -> requests.Response:
         is_own = urlsplit(url)[:2] in (urlsplit(self.url)[:2], urlsplit(self._pages)[:2]) and not self.is_pypi
