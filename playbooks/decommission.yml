@@ -12,8 +12,8 @@
       when: __common_host.has_audit_timer
       ansible.builtin.import_role: {name: gpu_runner.kit.runner_agent, tasks_from: remove_timer}
 
+    # Also without pools: a provisioning that was cut off may have left the slots' units.
     - name: Remove the slots
-      when: __common_host.has_pools
       ansible.builtin.import_role: {name: gpu_runner.kit.ci_runner, tasks_from: remove}
 
     - name: Take back the registry logins, the docker group and the accounts

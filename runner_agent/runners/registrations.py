@@ -39,7 +39,11 @@ class Registrations:
         name = prefix[: max(_LONGEST_NAME - len(ending), 1)] + ending
         entry: dict[str, Any] = {"name": name, "id": None, "pool": service.pool.key, "at": time.time()}
         state.to_remove.append(entry)
-        store_state(self._slot, state)
+        try:
+            store_state(self._slot, state)
+        except OSError:  # so it is never asked for
+            state.to_remove.remove(entry)
+            raise
         try:
             launch = service.register(name, labels, self._slot, env)
         except ServiceError as error:

@@ -11,9 +11,10 @@
     msg: "{{ __ci_runner_removed.last_errors }}"
 
 - name: Stop starting slots
-  ansible.builtin.shell: # noqa: command-instead-of-module
-    cmd: systemctl disable --now gpu-runner-slots.service; systemctl reset-failed 'gpu-runner-*'; true
-  changed_when: true
+  gpu_runner.kit.apply:
+    name: slots-stopped
+    removes: /etc/systemd/system/gpu-runner-slots.service
+    commands: [[sh, -c, "systemctl disable --now gpu-runner-slots.service; systemctl reset-failed 'gpu-runner-*'; true"]]
 
 - name: Remove the slots' units, credentials and settings
   ansible.builtin.file:
