@@ -60,11 +60,12 @@ def load_state(slot: Slot) -> State:
 
 def store_state(slot: Slot, state: State) -> None:
     """First in memory, so that on a full disk `status` is still true, and a drain is seen to end."""
+    content, in_memory = asdict(state), slot.runtime_dir / _FILE
     try:
-        stored.store(slot.runtime_dir / _FILE, asdict(state))
+        stored.store(in_memory, content)
     except OSError:
-        (slot.runtime_dir / _FILE).unlink(missing_ok=True)  # or it would hide the newer one
-    stored.store(slot.state_dir / _FILE, asdict(state))
+        in_memory.unlink(missing_ok=True)  # or it would hide the newer one
+    stored.store(slot.state_dir / _FILE, content)
 
 
 def store_state_if_possible(slot: Slot, state: State) -> None:

@@ -43,7 +43,7 @@ def _in_short(error: KitError) -> str:
     """A program that fails names the cause last."""
     first, *printed = map(scrub, error.message.split("\n"))
     text = " ".join(f"{first} {' '.join(printed)[-_MOST_QUOTED:]}".split())
-    return f"{text}; {error.hint}" if error.hint else text
+    return KitError(text, error.hint).in_one_line()
 
 
 def ask(*argv: str, search_path: str = DEFAULT_PATH) -> str | None:

@@ -93,7 +93,7 @@ class Index:
         is_trusted = options.trusted or (self.is_pypi and not password)
         self._trusted = TrustedToken(self.url, session, say) if is_trusted else None
         self._sent_login = self._login
-        self._listed: dict[str, dict[str, dict[str, str]]] = {}
+        self._listed: dict[str, dict[str, str]] = {}  # by project, each file's URL
 
     def place_of(self, upload: Upload) -> str:
         return self.url
@@ -103,8 +103,8 @@ class Index:
             self._listed[upload.project] = self._links(upload.project)
         if not (link := self._listed[upload.project].get(upload.path.name)):
             return False
-        if not (digest := "".join(re.findall("#sha256=([0-9a-f]{64})", link["href"]))):
-            digest = self._digest_of(link["href"], upload)
+        if not (digest := "".join(re.findall("#sha256=([0-9a-f]{64})", link))):
+            digest = self._digest_of(link, upload)
         if digest != upload.sha256:
             raise conflict(upload, self.url)
         return True
@@ -154,7 +154,7 @@ class Index:
                 digest.update(chunk)
         return digest.hexdigest()
 
-    def _links(self, project: str) -> dict[str, dict[str, str]]:
+    def _links(self, project: str) -> dict[str, str]:
         page = self._get(url := f"{self._pages}/{project}/")
         for _ in range(_MOST_REDIRECTS):
             if not page.is_redirect:
@@ -168,7 +168,7 @@ class Index:
             is_passing = page.status_code in PASSING_STATUSES
             raise KitError(cause, AGAIN if is_passing else "check the credential, and --index-url")
         links = read_links(page.text) if page.status_code == 200 else {}
-        return {name: {"href": urljoin(page.url, link["href"])} for name, link in links.items()}
+        return {name: urljoin(page.url, link["href"]) for name, link in links.items()}
 
     def _get(self, url: str, stream: bool = False) -> requests.Response:
         is_own = urlsplit(url)[:2] in (urlsplit(self.url)[:2], urlsplit(self._pages)[:2]) and not self.is_pypi

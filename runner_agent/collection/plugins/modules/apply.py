@@ -25,14 +25,19 @@ options:
 """
 
 
+def _is_due(module: AnsibleModule, stamp: Stamp) -> bool:
+    given = module.params
+    if given["removes"]:
+        return os.path.exists(given["removes"])
+    if given["force"] or not (stamp.holds() and all(map(os.path.exists, given["creates"]))):
+        return True
+    return bool(given["check"] and module.run_command(given["check"], expand_user_and_vars=False)[0] != 0)
+
+
 def apply(module: AnsibleModule) -> None:
     given = module.params
     stamp = Stamp(given["name"], [given["commands"], [module.sha256(path) for path in given["files"]]])
-    changed = given["force"] or not (stamp.holds() and all(map(os.path.exists, given["creates"])))
-    if not changed and given["check"]:
-        changed = module.run_command(given["check"], expand_user_and_vars=False)[0] != 0
-    if given["removes"]:
-        changed = os.path.exists(given["removes"])
+    changed = _is_due(module, stamp)
     printed = complaints = ""
     if changed and not module.check_mode:
         if given["drain"]:
