@@ -9,6 +9,7 @@ import requests
 
 from runner_agent.ci.github.api import without_self_update
 from tests.doubles.ci_service import TOKEN, Service
+from tests.doubles.github_actions import NOT_REGISTERED
 from tests.support import slot_workflow
 from tests.support.images import docker
 from tests.support.programs import conda_program
@@ -77,8 +78,11 @@ def test_real_runner_takes_a_container_job_with_a_service(kit, github, images):
         github.control(queue=[{"definition": definition}], actions={"acme/greeting": ACTION})
     env = NO_ICU | {"ACTIONS_RUNNER_INPUT_JITCONFIG": just_in_time_config(github)}
 
-    kit("exec", "--docker", "--timeout=3m", "--", "bin/Runner.Listener", "run", env=env)
+    agent = kit.start("exec", "--docker", "--timeout=3m", "--", "bin/Runner.Listener", "run", env=env)
+    stderr = agent.communicate()[1]
 
+    # The runner exits with 1 if it polls between the end of its job, which removes it, and its own exit.
+    assert agent.returncode == 0 or (agent.returncode == 1 and NOT_REGISTERED in stderr), stderr
     (job,) = github.jobs
     assert job["conclusion"] == "succeeded", job["log"]
     assert "node sees hello" in job["output"]

@@ -58,6 +58,7 @@ class Service:
         self.assigns_at_job_end = False
         self.scopes = ["create_runner", "read_api"]  # of GitLab's token
         self.forgotten = False  # GitHub knows no runner, though they go on polling
+        self.removes_runner_early = False  # GitHub's runner learns that it is gone before its worker exits
         self.faults = []  # for the next calls, in order
         self.fault_rate = 0
         self.lost_after = 30  # the seconds of silence after which a runner's job is lost

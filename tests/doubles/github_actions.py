@@ -13,6 +13,7 @@ import time
 from tests.doubles.github_job import job_message, new_id, script_job, unsigned_token
 
 PATHS = ("/broker/", "/run/", "/logs/", "/actions/")
+NOT_REGISTERED = "The runner is not registered."
 _POLL_SECONDS = 1
 _TIME_STAMP = re.compile(r"(?m)^\ufeff?\d{4}-\S+Z ")
 
@@ -73,7 +74,7 @@ class GitHubActions:
         while time.time() < deadline:
             runner = service.runner_of(secret)
             if runner is None:
-                return refusal(404, "RunnerNotFound", "The runner is not registered.")
+                return refusal(404, "RunnerNotFound", NOT_REGISTERED)
             if runner["job"]:
                 job = service.jobs[runner["job"] - 1]
                 if job.pop("cancel", False):
@@ -117,6 +118,10 @@ class GitHubActions:
         # A step's log starts with a group that shows its script.
         output = last_step.partition("##[endgroup]\n")[2]
         self.service.done(runner["secret"], "", job["id"], int(job["conclusion"] != "succeeded"), output)
+        if self.service.removes_runner_early:
+            # The worker waits for this reply, while the listener's poll is refused.
+            self.service.changed.notify_all()
+            self.service.changed.wait_for(lambda: False, 2 * _POLL_SECONDS)
         return 200, b""
 
     def resolve(self, wanted):

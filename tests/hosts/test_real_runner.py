@@ -58,7 +58,7 @@ def slots(container):
     """Each test ends with a drain, after which nothing of any job may be left."""
     slots = Slots(in_container(container), seconds=600)
     slots.shell(f"rm -rf {SHARED}; mkdir -m 777 {SHARED}; gpu-runner resume")
-    slots.service(actions=ACTIONS)
+    slots.service(actions=ACTIONS, removes_runner_early=False)
     slots.await_states("idle", "idle")
     yield slots
     slots.shell("gpu-runner drain --timeout 2m")
@@ -91,6 +91,14 @@ def test_real_runner_takes_plain_steps_and_a_javascript_action(slots):
 
     assert run(slots, {"steps": [{"run": "false"}]})["conclusion"] == "failed"
     assert last_result(slots) == "failed"
+
+
+def test_job_keeps_its_result_when_the_real_runner_is_removed_before_it_exits(slots):
+    """The runner then prints that the job was cancelled, and exits with 1."""
+    slots.service(removes_runner_early=True)
+    for script, result in (("true", "succeeded"), ("false", "failed")):
+        assert run(slots, {"steps": [{"run": script}]})["conclusion"] == result
+        assert last_result(slots) == result
 
 
 def test_real_runners_in_two_slots_run_one_workflow_at_once_and_each_sees_only_its_own(slots, container):
