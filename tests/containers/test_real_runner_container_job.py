@@ -81,8 +81,11 @@ def test_real_runner_takes_a_container_job_with_a_service(kit, github, images):
     agent = kit.start("exec", "--docker", "--timeout=3m", "--", "bin/Runner.Listener", "run", env=env)
     stderr = agent.communicate()[1]
 
-    # The runner exits with 1 if it polls between the end of its job, which removes it, and its own exit.
-    assert agent.returncode == 0 or (agent.returncode == 1 and NOT_REGISTERED in stderr), stderr
+    # The end of a job removes its runner. If the runner polls once more before it exits, it is refused.
+    if agent.returncode == 1:
+        assert NOT_REGISTERED in stderr
+    else:
+        assert agent.returncode == 0, stderr
     (job,) = github.jobs
     assert job["conclusion"] == "succeeded", job["log"]
     assert "node sees hello" in job["output"]

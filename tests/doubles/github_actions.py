@@ -121,7 +121,8 @@ class GitHubActions:
         if self.service.removes_runner_early:
             # The worker waits for this reply, while the listener's poll is refused.
             self.service.changed.notify_all()
-            self.service.changed.wait_for(lambda: False, 2 * _POLL_SECONDS)
+            # Unlike time.sleep, this pause releases the lock that the poll needs.
+            self.service.changed.wait_for(lambda: False, timeout=2 * _POLL_SECONDS)
         return 200, b""
 
     def resolve(self, wanted):
